@@ -1,0 +1,1 @@
+"""Multifidelity kernel models of molecular properties, served through ASE."""

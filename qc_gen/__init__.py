@@ -1,0 +1,1 @@
+"""Nested multifidelity quantum-chemistry data from PySCF."""
