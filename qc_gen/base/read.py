@@ -25,6 +25,7 @@ FrameSource = PathLike | Atoms | Iterable[Atoms] | Frames
 
 # What is read of each frame when its labels are not wanted.
 UNLABELLED = (*STATE, "name", "time", "time_fs")
+_COORDINATES_ONLY = (".xtc", ".trr", ".dcd", ".nc", ".ncdf", ".mdcrd", ".trj")
 
 
 def as_frames(source: FrameSource, *, labels: bool = True, check: bool = True) -> Frames:
@@ -60,9 +61,10 @@ def stream_frames(
     path: PathLike, *, keys: Collection[str] | None = None, frames: slice = EVERY_FRAME
 ) -> Iterator[Chunk]:
     """Yield the whole molecules of a file in chunks of bounded size, with at least these `keys` (None for all)."""
-    for chunk in followed(read_chunks(Path(path), frames, keys, None), path):
-        with located(chunk.indices, path):
-            yield chunk._replace(frames=isolated(chunk), cells=None)
+    for chunk in followed(read_chunks(Path(path), frames, keys, {}), path):
+        with chunk.located(path):
+            found = isolated(chunk)
+        yield chunk._replace(frames=found, cells=None)
 
 
 def isolated(chunk: Chunk) -> Frames:
@@ -90,23 +92,41 @@ def followed(chunks: Iterable[Chunk], path: PathLike) -> Iterator[Chunk]:
 def read_chunks(
     path: Path, frames: slice, keys: Collection[str] | None, elements: Mapping[str, str] | None
 ) -> Iterator[Chunk]:
-    """Some frames of a file, as they are written there."""
+    """Some frames of a file, as they are written there. With `elements` None, the atom names of XYZ are ignored."""
     require_file(path)
-    if min(frames.start or 0, frames.stop or 0) < 0 or (frames.step is not None and frames.step < 1):
-        raise InputError(f"Start and stop count from 0, and the stride is at least 1; {frames} does not fit.")
+    check_range(frames)
     if is_xyz(path):
-        return read_xyz(path, frames, keys, stated_elements(elements))
+        return read_xyz(path, frames, keys, None if elements is None else stated_elements(elements))
+    if path.suffix.lower() in _COORDINATES_ONLY:
+        raise InputError(
+            f"{path} holds coordinates but no elements. Give it to predict or sample with --topology and a file "
+            "that names the atoms (TPR, PRMTOP, PSF, GRO or PDB)."
+        )
     if path.suffix.lower() == ".db" and _is_store(path):
         return _read_store(path, frames)
     return _read_with_ase(path, frames)
 
 
+def check_range(frames: slice) -> None:
+    """Refuse a range that a stream cannot give."""
+    if min(frames.start or 0, frames.stop or 0) < 0 or (frames.step is not None and frames.step < 1):
+        raise InputError(f"Start and stop count from 0, and the stride is at least 1; {frames} does not fit.")
+
+
 def require_file(path: Path) -> None:
-    """Refuse a path that is missing, a folder, or an empty file."""
+    """Refuse a path that is missing, a folder, an empty file, or one of which only a part would be read."""
     if not path.is_file():
         raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
     if not path.stat().st_size:
         raise InputError(f"{path} is empty. Check that it was written or copied completely.")
+    if path.suffix.lower() == ".gro" and _has_second_frame(path):
+        raise InputError(f"{path} holds several frames, but only one can be read from GRO. Convert it to XTC or PDB.")
+
+
+def _has_second_frame(path: Path) -> bool:
+    with path.open("rb") as lines:
+        size = b"".join(islice(lines, 1, 2)).strip()
+        return size.isdigit() and len(size) < 12 and any(line.strip() for line in islice(lines, int(size) + 1, None))
 
 
 def _is_store(path: Path) -> bool:
@@ -130,7 +150,8 @@ def _read_with_ase(path: Path, frames: slice) -> Iterator[Chunk]:
         cells = periodic_cells(images)
         cells[(cells == np.eye(3)).all(axis=(1, 2))] = 0  # the PDB format's way to say that there is no cell
         with located(indices, path):
-            yield Chunk(indices, Frames.from_atoms(images, whole=False), cells)
+            found = Frames.from_atoms(images, whole=False)
+        yield Chunk(indices, found, cells)
 
 
 def _rows(path: Path) -> Iterator[Atoms]:
@@ -150,9 +171,10 @@ def _images(path: Path) -> Iterator[Atoms]:
         if path.suffix.lower() == ".db":
             yield from _rows(path)
         else:
-            yield from iread(path.resolve(), do_not_split_by_at_sign=True, parallel=False)
+            # ASE makes an empty frame of the END record that follows a PDB file's last model.
+            yield from filter(len, iread(path.resolve(), do_not_split_by_at_sign=True, parallel=False))
     except Exception as error:  # ASE's readers raise every kind of error on a damaged file
         raise InputError(
             f"Cannot read frames from {path} ({type(error).__name__}: {error}). The file may be damaged, or its name "
-            "may not end as its format does (.xyz, .traj, .pdb, ...). XTC, TRR and DCD files need a topology."
+            "may not end as its format does (.xyz, .traj, .pdb, ...)."
         ) from error

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qc_gen.base.chunks import Chunk, batched
-from qc_gen.base.elements import element_of
+from qc_gen.base.elements import VIRTUAL, element_of
 from qc_gen.base.errors import FrameError, InputError, frame_name, located
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.keys import by_key, info_column, is_label, require_finite
@@ -22,6 +22,8 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 # key=value. A bare word matches too, so that the search never starts again inside one.
 _PAIR = re.compile(rf"""({_QUOTED}|[^\s=]+)(?:\s*=\s*({_QUOTED}|'[^']*'|\{{[^{{}}]*\}}|\[[^=]*\]|\S+))?""")
 _PROPERTIES = re.compile(r"[^:]+:[RISL]:[1-9]\d{0,3}(:[^:]+:[RISL]:[1-9]\d{0,3})*")
+# Upper-case atom name -> atomic number, where the user states it; None to ignore all names.
+Elements = Mapping[str, int] | None
 _LAYOUT_KEYS = ("properties", "lattice", "pbc")
 
 
@@ -39,8 +41,8 @@ def is_xyz(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith((".xyz", ".extxyz"))
 
 
-def read_xyz(path: Path, frames: slice, keys: Collection[str] | None, elements: Mapping[str, int]) -> Iterator[Chunk]:
-    """Yield some `frames` of a file, with only these `keys` (None for all). `elements` overrides atom names."""
+def read_xyz(path: Path, frames: slice, keys: Collection[str] | None, elements: Elements) -> Iterator[Chunk]:
+    """Yield some `frames` of a file, with only these `keys` (None for all)."""
     size = path.stat().st_size
     with path.open("rb") as raw:
         data = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
@@ -85,9 +87,7 @@ def _is_atom(line: str) -> bool:
     return "." in line and len(line.split()) > 3
 
 
-def _parse(
-    blocks: Sequence[_Block], keys: Collection[str] | None, elements: Mapping[str, int]
-) -> tuple[Frames, Array | None]:
+def _parse(blocks: Sequence[_Block], keys: Collection[str] | None, elements: Elements) -> tuple[Frames, Array | None]:
     """The frames of `blocks`, and their cells."""
     pairs = {comment: _pairs(comment) for comment in {block.comment for block in blocks}}
     texts = by_key([pairs[block.comment] for block in blocks])
@@ -178,7 +178,7 @@ def _columns(properties: str | None, keys: Collection[str] | None) -> tuple[np.d
 
 
 def _atoms(
-    blocks: Sequence[_Block], properties: str | None, keys: Collection[str] | None, elements: Mapping[str, int]
+    blocks: Sequence[_Block], properties: str | None, keys: Collection[str] | None, elements: Elements
 ) -> Frames:
     """The atoms of frames that share one Properties string."""
     dtype, columns = _columns(properties, keys)
@@ -198,7 +198,9 @@ def _atoms(
             "points, separated by spaces. Correct it, or the frame's atom count if the frame is incomplete.",
         )
     names = table["species"].tolist()
-    known = {name: elements.get(name.upper(), element_of(name)) for name in dict.fromkeys(names)}
+    known: dict[str, int | None] = dict.fromkeys(names, VIRTUAL)
+    if elements is not None:
+        known = {name: elements.get(name.upper(), element_of(name)) for name in known}
     for name in (name for name, number in known.items() if number is None):
         cause = "which is no element. Write element symbols in place of atom names"
         raise fault(names.index(name), f"names an atom {name!r}, {cause} (predict and sample also take --element).")
