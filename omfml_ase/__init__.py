@@ -1,1 +1,45 @@
 """Multifidelity kernel models of molecular properties, served through ASE."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from omfml_ase.calculator import OMFMLCalculator, OutOfDomainError
+    from omfml_ase.dataset import Dataset
+    from omfml_ase.evaluation import evaluate
+    from omfml_ase.model import Model
+    from omfml_ase.modelfile import load
+    from omfml_ase.training import train
+    from omfml_ase.trajectory import predict_trajectory
+    from qc_gen.base.errors import InputError
+
+__all__ = [
+    "Dataset",
+    "InputError",
+    "Model",
+    "OMFMLCalculator",
+    "OutOfDomainError",
+    "evaluate",
+    "load",
+    "predict_trajectory",
+    "train",
+]
+
+# Imported on first use, so that serving a model does not pay for what training needs.
+_HOMES = {
+    "Dataset": "omfml_ase.dataset",
+    "InputError": "qc_gen.base.errors",
+    "Model": "omfml_ase.model",
+    "OMFMLCalculator": "omfml_ase.calculator",
+    "OutOfDomainError": "omfml_ase.calculator",
+    "evaluate": "omfml_ase.evaluation",
+    "load": "omfml_ase.modelfile",
+    "predict_trajectory": "omfml_ase.trajectory",
+    "train": "omfml_ase.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

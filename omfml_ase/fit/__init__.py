@@ -1,0 +1,1 @@
+"""Estimators: from labels to the stages of a model."""

@@ -1,0 +1,117 @@
+"""The coefficients of o-MFML: a fit of the sub-models' predictions to target-level labels (Eq. 9 of the paper)."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from omfml_ase.fit.likelihood import span_of
+from qc_gen.base.errors import InputError
+from qc_gen.base.frames import Array
+
+# From predictions (labels, sub-models), free columns (labels, any), labels and MFML's signs, to the coefficients of
+# the predictions and then of the free columns.
+CoefficientFit = Callable[[Array, Array, Array, Array], Array]
+
+
+def coefficient_fit(name: str | float) -> CoefficientFit:
+    """`ols`, `ridge`, `lasso`, or the p (1 to ``inf``) of the norm to minimize."""
+    name = str(name).lower()
+    if name in ("ols", "ridge", "lasso"):
+        return partial(_least_squares, {"ols": _ordinary, "ridge": _ridge, "lasso": _lasso}[name])
+    try:
+        power = float(name)
+    except ValueError:
+        power = math.nan
+    if not power >= 1:
+        raise InputError(f"Unknown coefficient fit {name!r}. Give ols, ridge, lasso, or a norm's p from 1 to inf.")
+    return partial(_least_norm, power)
+
+
+def cross_validated(
+    fit: CoefficientFit, predictions: Array, free: Array, labels: Array, signs: Array, blocks: Array
+) -> Array:
+    """The residual of each label, from coefficients fitted without its block."""
+    folds, residuals = np.unique(blocks, return_inverse=True)[1] % 10, np.empty(len(labels))
+    for fold in np.unique(folds):
+        out = folds == fold
+        coefficients = fit(predictions[~out], free[~out], labels[~out], signs)
+        residuals[out] = labels[out] - np.hstack([predictions, free])[out] @ coefficients
+    return residuals
+
+
+def _least_squares(
+    solve: Callable[[Array, Array, Array, int], Array], predictions: Array, free: Array, labels: Array, signs: Array
+) -> Array:
+    """Project the free columns out, and fit them to what the penalized coefficients leave."""
+    inverse = np.linalg.pinv(free, rtol=1e-10)
+    both = np.column_stack([predictions, labels])
+    both -= free @ (inverse @ both)
+    coefficients = solve(both[:, :-1], both[:, -1], signs, len(labels) - round(np.vdot(inverse.T, free)))
+    return np.concatenate([coefficients, inverse @ (labels - predictions @ coefficients)])
+
+
+def _ordinary(predictions: Array, labels: Array, signs: Array, freedom: int) -> Array:
+    return signs + np.linalg.lstsq(predictions, labels - predictions @ signs, rcond=1e-10)[0]
+
+
+def _ridge(predictions: Array, labels: Array, signs: Array, freedom: int) -> Array:
+    """Shrunk towards MFML's signs, by the penalty with the best marginal likelihood."""
+    left, singular, right = np.linalg.svd(predictions, full_matrices=False)
+    residual = labels - predictions @ signs
+    if freedom < 3 or not singular[0] or not residual.any():
+        return signs
+    along = left.T @ residual
+    ratios = (singular / singular[0]) ** 2 / np.logspace(-10, 3, 53)[:, None]
+    squares = max(residual @ residual - along @ along, 0.0) + (along**2 / (1 + ratios)).sum(axis=1)
+    ratio = ratios[np.argmin(freedom * np.log(squares) + np.log1p(ratios).sum(axis=1))]
+    return signs + right.T @ (ratio / (1 + ratio) * along / np.maximum(singular, 1e-300))
+
+
+def _lasso(predictions: Array, labels: Array, signs: Array, freedom: int) -> Array:
+    """Shrunk towards zero, which drops sub-models, by the penalty with the best generalized cross-validation."""
+    from scipy.optimize import lsq_linear
+
+    gram, overlap = predictions.T @ predictions, predictions.T @ labels
+    if not overlap.any():
+        return np.zeros_like(signs)
+    root = np.linalg.inv(np.linalg.cholesky(gram + 1e-12 * np.trace(gram) * np.eye(len(gram))))
+    scored = []
+    for penalty in np.abs(overlap).max() * np.logspace(-8, -0.5, 16):
+        # The dual problem is least squares in a box. A coefficient is zero unless its dual is on the box.
+        dual = lsq_linear(root * penalty, root @ overlap, bounds=(-1, 1), method="bvls")
+        coefficients = root.T @ (root @ (overlap - penalty * dual.x)) * (dual.active_mask != 0)
+        left = max(freedom - np.count_nonzero(coefficients), 1e-3)
+        scored.append((np.linalg.norm(labels - predictions @ coefficients) / left, coefficients))
+    return min(scored, key=lambda pair: pair[0])[1]
+
+
+def _least_norm(power: float, predictions: Array, free: Array, labels: Array, signs: Array) -> Array:
+    from scipy import optimize, sparse
+
+    columns = np.hstack([predictions, free])
+    start = _least_squares(_ordinary, predictions, free, labels, signs)
+    residual = labels - columns @ start
+    size = np.abs(residual).max()
+    if not size:
+        return start
+    # The step is sought in an orthonormal basis, for a residual of size one: the sub-models are nearly collinear.
+    seen = span_of(columns)[0]
+    basis, triangle = np.linalg.qr(columns @ seen)
+    residual, (rows, count) = residual / size, basis.shape
+    if power in (1, math.inf):
+        slack = sparse.eye_array(rows) if power == 1 else np.ones((rows, 1))
+        limits = sparse.block_array([[sparse.coo_array(basis), -slack], [sparse.coo_array(-basis), -slack]])
+        costs = np.concatenate([np.zeros(count), np.ones(slack.shape[1])])
+        step = optimize.linprog(costs, limits, np.concatenate([residual, -residual]), bounds=(None, None)).x[:count]
+    else:
+
+        def norm(step: Array) -> tuple[float, Array]:
+            left = residual - basis @ step
+            largest = np.abs(left).max()
+            value = largest * np.linalg.norm(left / largest, power)
+            return value, -basis.T @ (np.sign(left) * np.abs(left / value) ** (power - 1))
+
+        step = optimize.minimize(norm, np.zeros(count), jac=True, method="BFGS", options={"gtol": 1e-9}).x
+    return start + size * seen @ np.linalg.solve(triangle, step)

@@ -1,0 +1,83 @@
+"""The labels of all levels as vectors, with each level's reference energies taken out."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from omfml_ase.baseline import Baseline
+from omfml_ase.dataset import Dataset
+from omfml_ase.fit.calibration import HeldOut
+from omfml_ase.fit.likelihood import Settings, span_of
+from omfml_ase.fit.observations import Observations
+from omfml_ase.stages import Stage
+from qc_gen.base.frames import Array
+
+
+class Levels:
+    """What the estimators work on.
+
+    Attributes
+    ----------
+    labels : level -> (observations,)
+        Less the level's baseline. NaN where there is none.
+    references : level -> (baseline columns,)
+        Fitted by least squares (Eq. 1 of the o-MFML paper). What a level's own frames leave open, such as an element
+        that they lack, it takes from the level before.
+    blind : (directions, baseline columns)
+        Those open directions, each times the typical step between the two levels' references.
+    """
+
+    def __init__(self, data: Dataset, baseline: Baseline) -> None:
+        self.observations = observations = Observations(data.frames, baseline, bool(data.forces))
+        self.blocks, self.target = data.blocks, data.target
+        self.labels: dict[str, Array] = {}
+        self.references: dict[str, Array] = {}
+        design = observations.design(np.arange(observations.value_count))
+        references, blind = np.zeros(design.shape[1]), []
+        for level in data.levels:
+            labels = observations.labels(data.values[level], data.forces.get(level))
+            values = labels[: observations.value_count]
+            known = ~np.isnan(values)
+            step = np.linalg.lstsq(design[known], values[known] - design[known] @ references, rcond=1e-10)[0]
+            references = references + step
+            values -= design @ references
+            self.labels[level], self.references[level] = labels, references
+            blind.append(span_of(design[known])[1].T * np.sqrt(np.mean(step**2)))
+        self.blind = np.vstack(blind)
+
+    def rows(self, level: str) -> Array:
+        """The observations that a level has."""
+        return np.flatnonzero(~np.isnan(self.labels[level]))
+
+    def frames_of(self, rows: Array) -> Array:
+        """The frames that some observations belong to, in the order of a `Term` on them."""
+        return self.observations.restrict(rows)[1]
+
+    def held_out(self, rows: Array, residuals: Array) -> HeldOut:
+        """Residuals at the value observations `rows`, which hold each frame's components in a run."""
+        frames = self.observations.owners[rows[:: self.observations.width]]
+        return HeldOut(self.observations.frames.take(frames), self.blocks[frames], residuals.reshape(len(frames), -1))
+
+
+@dataclass
+class Fit:
+    """What an estimator found. Its stages predict the labels of `Levels`, whose references are still to be added.
+
+    Attributes
+    ----------
+    error
+        The expected mean absolute error at the target level.
+    coefficients
+        One record per coefficient, for the model's `info`.
+    """
+
+    stages: list[Stage]
+    settings: list[Settings]
+    error: float
+    coefficients: list[dict[str, str | int | float]]
+    notes: list[str] = field(default_factory=list)
+
+
+def jitter_notes(jitter: float, level: str) -> list[str]:
+    """A line on the jitter that a factorization needed, if it did."""
+    return [f"The kernel matrix of {level} needed {jitter:.0e} more on its diagonal."] if jitter else []

@@ -1,0 +1,132 @@
+"""The model file: JSON and arrays in one zip, never pickle. docs/formats.md describes it."""
+
+import dataclasses
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+
+from omfml_ase.baseline import Baseline
+from omfml_ase.covariance import Covariance
+from omfml_ase.descriptors import DESCRIPTORS, descriptor_class
+from omfml_ase.descriptors.base import Descriptor
+from omfml_ase.domain import Compounds, OneMolecule
+from omfml_ase.kernels import Kernel
+from omfml_ase.model import Model
+from omfml_ase.stages import Stage
+from omfml_ase.term import Term
+from omfml_ase.variance import Variance
+from qc_gen.base.errors import InputError
+from qc_gen.base.files import PathLike, atomic_path
+from qc_gen.base.frames import Frames
+
+FORMAT_VERSION = 1
+MAX_BYTES = 4 * 2**30  # Unpacked.
+
+# All that a file can ask to have built, besides descriptors. Their field names are part of the format.
+_TYPES = {
+    kind.__name__: kind
+    for kind in (Baseline, Compounds, Covariance, Frames, Kernel, Model, OneMolecule, Stage, Term, Variance)
+}
+_HEADER, _CHECKSUM = "model.json", "sha256.txt"
+
+
+def save(model: Model, path: PathLike) -> None:
+    """Write `model` to `path`, atomically."""
+    members: dict[str, bytes] = {}
+    header = {
+        "format": "omfml-model",
+        "version": FORMAT_VERSION,
+        "property": model.property,
+        "target": model.target,
+        "units": {"value": model.unit, "length": "Å"},
+        "model": _encode(model, members),
+    }
+    members[_HEADER] = json.dumps(header, indent=1).encode()
+    members[_CHECKSUM] = _checksum(members)
+    with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+
+
+def load(path: PathLike) -> Model:
+    """Read a model file. One that is damaged, altered or from a newer release is refused."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            if size > MAX_BYTES:
+                raise InputError(f"{path} unpacks to {size / 2**30:.1f} GiB; a model may have {MAX_BYTES >> 30} GiB.")
+            members = {name: archive.read(name) for name in archive.namelist()}
+        header = json.loads(members[_HEADER])
+        if header["version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} is a model file of format version {header['version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade omfml-ase."
+            )
+        if members.pop(_CHECKSUM) != _checksum(members):
+            raise ValueError("its content does not match its checksum")
+        model = _decode(header["model"], members)
+        if not isinstance(model, Model):
+            raise TypeError("it holds no model")
+    except InputError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot read the model {path}: {error.strerror}. Give a file that train wrote.") from error
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        OSError,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ) as error:
+        raise InputError(
+            f"{path} is damaged or not a model file ({error}). Copy it again, or train the model again."
+        ) from error
+    return model
+
+
+def _checksum(members: dict[str, bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for name in sorted(members):
+        digest.update(members[name])
+    return digest.hexdigest().encode()
+
+
+def _encode(value: Any, members: dict[str, bytes]) -> Any:
+    if isinstance(value, np.ndarray):
+        buffer, name = io.BytesIO(), f"arrays/{len(members)}.npy"
+        np.save(buffer, value, allow_pickle=False)
+        members[name] = buffer.getvalue()
+        return {"array": name}
+    if isinstance(value, Descriptor):
+        if value.name not in DESCRIPTORS:
+            raise InputError(f"A model on the descriptor {value.name!r} cannot be saved. Use a built-in descriptor.")
+        return {"descriptor": type(value).__name__, "fields": dataclasses.asdict(value)}  # type: ignore[call-overload]
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: _encode(getattr(value, field.name), members) for field in dataclasses.fields(value)}
+        return {"type": type(value).__name__, "fields": fields}
+    if isinstance(value, dict):
+        return {"json": value}
+    return [_encode(item, members) for item in value] if isinstance(value, list) else value
+
+
+def _decode(value: Any, members: dict[str, bytes]) -> Any:
+    match value:
+        case list():
+            return [_decode(item, members) for item in value]
+        case {"array": name}:
+            return np.load(io.BytesIO(members[name]), allow_pickle=False)
+        case {"descriptor": name, "fields": fields}:
+            return descriptor_class(name)(**fields)
+        case {"type": name, "fields": dict(fields)}:
+            return _TYPES[name](**{key: _decode(item, members) for key, item in fields.items()})
+        case {"json": content}:
+            return content
+    return value

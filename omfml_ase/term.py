@@ -1,0 +1,127 @@
+"""A fitted kernel sum: the one form in which every estimator's result is served."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from omfml_ase.covariance import TILE_COLUMNS, TILE_ROWS, Covariance, atom_weights
+from omfml_ase.descriptors.base import SmoothDescriptor
+from omfml_ase.kernels import Euclidean, Kernel, lay_out
+from qc_gen.base.frames import Array, Frames
+
+
+class Expansion:
+    """f(x) = sum over centres c of a_c g_0 + g_1 v_c . (x - c), with g_j the kernel's `profile` at |x - c|.
+
+    The second part is the kernel's derivative by its centre along v_c, which training on forces brings.
+    """
+
+    def __init__(self, kernel: Kernel, centres: Array, weights: Array, directions: Array | None) -> None:
+        self.kernel, self.weights, self.layout = kernel, weights, lay_out(centres, kernel)
+        self.directions = None
+        if directions is not None and isinstance(self.layout, Euclidean):
+            offsets = np.vecdot(directions, self.layout.origin - centres)
+            self.directions = np.ascontiguousarray(np.vstack([directions.T, offsets, np.zeros_like(offsets)]))
+
+    def __call__(self, points: Array, gradient: bool) -> tuple[Array, Array | None, Array]:
+        """At (rows, features) points: f, its gradient if asked for, and the least `layout` distance to a centre."""
+        lifted = self.layout.lift(points)
+        step = max(TILE_COLUMNS, TILE_ROWS * TILE_COLUMNS // len(points))
+        count = len(self.weights)
+        values, slopes, nearest = self._tile(lifted, slice(0, min(step, count)), gradient)
+        for start in range(step, count, step):
+            more = self._tile(lifted, slice(start, min(start + step, count)), gradient)
+            values += more[0]
+            slopes = slopes if slopes is None else slopes + more[1]
+            nearest = np.minimum(nearest, more[2])
+        return values, slopes, nearest
+
+    def _tile(self, lifted: Array, span: slice, gradient: bool) -> tuple[Array, Array | None, Array]:
+        tile, weights = self.layout.tile(lifted, span), self.weights[span]
+        nearest = np.minimum.reduce(tile, axis=1)
+        g = self.kernel.profile(tile, gradient + (self.directions is not None))
+        values = g[0] @ weights
+        if self.directions is not None:
+            directions = self.directions[:, span]
+            along = lifted @ directions
+            values += np.vecdot(g[1], along)
+        if not gradient:
+            return values, None, nearest
+        pulls, table = g[1] * weights, self.layout.table[:, span]
+        if self.kernel.manhattan:
+            rows = [np.sign(table - point[:, None]) @ pull for point, pull in zip(lifted, pulls, strict=True)]
+            return values, np.array(rows), nearest
+        if self.directions is not None:
+            along *= g[2]
+            pulls += along
+        moments = pulls @ table.T  # The sums of -2 c, of |c|^2 and of 1, weighted by the pulls.
+        slopes = -0.5 * moments[:, :-2] - moments[:, -1:] * lifted[:, :-2]
+        if self.directions is not None:
+            slopes += g[1] @ directions[:-2].T
+        return values, slopes, nearest
+
+    def curvature(self, point: Array) -> Array:
+        """The (features, features) second derivative of f at one point."""
+        lifted = self.layout.lift(point[None])
+        offsets = lifted[:, :-2] + 0.5 * self.layout.table[:-2].T
+        g = self.kernel.profile(np.vecdot(offsets, offsets), 2 + (self.directions is not None))
+        pulls, bends, mixed = g[1] * self.weights, g[2] * self.weights, np.zeros((len(point),) * 2)
+        if self.directions is not None:
+            along = lifted[0] @ self.directions
+            pulls, bends = pulls + g[2] * along, bends + g[3] * along
+            mixed = (self.directions[:-2] * g[2]) @ offsets
+        return (offsets.T * bends) @ offsets - mixed - mixed.T - pulls.sum() * np.eye(len(point))
+
+
+@dataclass(eq=False)
+class Term:
+    """A covariance, with weights on the values and on the gradients at some frames.
+
+    Attributes
+    ----------
+    weights : (centres, width)
+    slopes : (atoms of the centres, 3) or None
+    """
+
+    covariance: Covariance
+    centres: Frames
+    weights: Array
+    slopes: Array | None = None
+
+    @cached_property
+    def expansions(self) -> dict[int, Expansion]:
+        """One per kind of site."""
+        covariance, descriptor = self.covariance, self.covariance.descriptor
+        directions = None
+        if self.slopes is not None and isinstance(descriptor, SmoothDescriptor):
+            directions = covariance.sites(self.centres, descriptor.pushforward(self.centres, self.slopes), images=True)
+        expansions = {}
+        for kind, sites in covariance.sites(self.centres, descriptor.features(self.centres), images=True).items():
+            pooled = np.ones((len(sites.owners), 1)) if sites.weights is None else sites.weights
+            expansions[kind] = Expansion(
+                covariance.kernel,
+                sites.points,
+                np.vecdot(pooled, self.weights[sites.owners]),
+                None if directions is None else directions[kind].points * pooled,
+            )
+        return expansions
+
+    def __call__(self, frames: Frames, features: Array, gradient: bool = False) -> tuple[Array, Array | None, Array]:
+        """The frames' values (frames * width,), their gradient by the features, and each site's nearest centre."""
+        factor = self.covariance.factor
+        points = features * factor
+        if not self.covariance.descriptor.local:
+            values, slopes, nearest = self.expansions[0](points, gradient)
+            return values, None if slopes is None else slopes * factor, nearest
+        values, nearest = np.zeros(len(points)), np.full(len(points), np.inf)
+        slopes = np.zeros_like(points) if gradient else None
+        for element, expansion in self.expansions.items():
+            atoms = np.flatnonzero(frames.numbers == element)
+            if len(atoms):
+                values[atoms], part, nearest[atoms] = expansion(points[atoms], gradient)
+                if slopes is not None:
+                    slopes[atoms] = part
+        weights = atom_weights(frames, self.covariance.pooling)
+        values = np.add.reduceat(weights * values[:, None], frames.offsets[:-1]).ravel()
+        return values, None if slopes is None else slopes * factor * weights, nearest

@@ -1,0 +1,55 @@
+"""The variance of a term's error, from a factor of bounded size."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from omfml_ase.covariance import Covariance, Gram
+from omfml_ase.parallel import spans
+from qc_gen.base.frames import Array, Frames
+
+
+def prior_variance(covariance: Covariance, frames: Frames, features: Array) -> Array:
+    """K(A, A) for each frame, (frames * width,)."""
+    if covariance.descriptor.local:
+        parts = []
+        for span in spans(len(frames), 16):
+            part = frames.take(np.arange(span.start, span.stop))
+            own = features[frames.offsets[span.start] : frames.offsets[span.stop]]
+            parts.append(np.diag(Gram(covariance, part, own)(part, own)))
+        return np.concatenate(parts)
+    images = covariance.sites(frames, features, images=True)[0].points.reshape(len(frames), -1, features.shape[1])
+    offsets = images - (features * covariance.factor)[:, None]
+    distances = np.abs(offsets).sum(axis=-1) if covariance.kernel.manhattan else np.vecdot(offsets, offsets)
+    return covariance.kernel.profile(distances)[0].mean(axis=1)
+
+
+@dataclass(eq=False)
+class Variance:
+    """floor + gain * v, with v the Gaussian-process variance given the values at a few `anchors`.
+
+    v says where errors are larger. Their size, which is `floor` and `gain`, comes from held-out residuals.
+
+    Attributes
+    ----------
+    whitener : (anchors * width, anchors * width)
+        The inverse of the lower Cholesky factor of the anchors' kernel matrix.
+    """
+
+    covariance: Covariance
+    anchors: Frames
+    whitener: Array
+    floor: float
+    gain: float
+
+    @cached_property
+    def gram(self) -> Gram:
+        """Kernel matrices with the anchors."""
+        return Gram(self.covariance, self.anchors, self.covariance.descriptor.features(self.anchors))
+
+    def __call__(self, frames: Frames, features: Array) -> Array:
+        """The variance at each frame; for a vector, the mean over its components."""
+        white = self.gram(frames, features) @ self.whitener.T
+        left = prior_variance(self.covariance, frames, features) - np.vecdot(white, white)
+        return self.floor + self.gain * np.maximum(left, 0.0).reshape(len(frames), -1).mean(axis=1)
