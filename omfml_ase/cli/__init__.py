@@ -13,12 +13,14 @@ COMMANDS = {
     "sample": "sample",
     "generate": "generate",
     "status": "generate",
+    "merge": "generate",
     "export": "export",
     "import": "importing",
     "train": "train",
     "evaluate": "evaluate",
     "curve": "curve",
     "predict": "predict",
+    "spectrum": "spectrum",
     "info": "info",
 }
 
