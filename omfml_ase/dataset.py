@@ -69,7 +69,8 @@ class Dataset:
         for level, column in gradients.items():
             if column.shape[1:] != (3,):
                 raise InputError(f"forces@{level} must have three numbers per atom. Correct or remove the key.")
-        data = cls(frames, property, values, gradients, _extensive(frames, property), held_out_blocks(frames))
+        extensive = property in EXTENSIVE or property in frames.extensive
+        data = cls(frames, property, values, gradients, extensive, held_out_blocks(frames))
         return data.select(levels or data._order(), forces=forces, seed=seed)
 
     @classmethod
@@ -219,10 +220,6 @@ def _property(frames: Frames, name: str | None) -> str:
     if "energy" not in known and len(known) > 1:
         raise InputError(f"The data has several properties: {', '.join(known)}. Choose one with --property.")
     return "energy" if "energy" in known else known[0]
-
-
-def _extensive(frames: Frames, name: str) -> bool:
-    return name in EXTENSIVE
 
 
 def _nested_draw(masks: dict[str, Array], counts: dict[str, int | None], seed: int) -> dict[str, Array]:

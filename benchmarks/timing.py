@@ -1,0 +1,30 @@
+"""Timers and tables for the benchmarks."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
+    """The least wall time of some runs, in seconds, and the last result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def per_call(work: Callable[[int], object], calls: int, repeats: int = 3) -> float:
+    """The seconds that one of ``work(0) ... work(calls - 1)`` takes, in the fastest of some rounds."""
+    return timed(lambda: [work(index) for index in range(calls)], repeats)[0] / calls
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A Markdown table, with numbers to three figures. Rows are printed as they come."""
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        cells = (f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |", flush=True)
