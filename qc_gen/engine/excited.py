@@ -1,0 +1,81 @@
+"""Singlet excited states of a closed shell: TDA, TD-DFT and EOM-CCSD."""
+
+from typing import Any
+
+import numpy as np
+from pyscf import tdscf
+from pyscf.cc import eom_rccsd
+
+from qc_gen.base.frames import Array
+from qc_gen.engine.davidson import EXTRA_ROOTS, UNSTABLE, Response, lowest_roots
+from qc_gen.engine.reference import scf_gradient
+from qc_gen.jobs import NoResult
+from qc_gen.levels import Level
+
+
+def _require_states(available: int, count: int) -> None:
+    if available < count:
+        raise NoResult(f"the basis gives only {available} singly excited states, and {count} were asked for")
+
+
+def linear_response(reference: Any, level: Level, count: int) -> Any:
+    """PySCF's TDA or TD-DFT object, holding the `count` lowest states."""
+    kinds = (tdscf.rhf.TDA, tdscf.rhf.TDHF) if level.functional == "hf" else (tdscf.rks.TDA, tdscf.rks.TDDFT)
+    states = kinds[level.method == "td"](reference)
+    energies, filled = reference.mo_energy, reference.mo_occ > 0
+    gaps = energies[~filled] - energies[filled, None]
+    _require_states(gaps.size, count)
+    response, diagonal, start = _direct_problem(states, level, gaps.ravel(), count)
+    roots, sums, differences = lowest_roots(
+        response, diagonal, start, count, 10.0 ** (-level.conv / 2), 2 * level.cycles
+    )
+    # PySCF normalizes X.X - Y.Y to a half.
+    x, y = ((sums + sign * differences).reshape(count, *gaps.shape) / 8**0.5 for sign in (1, -1))
+    pairs = list(zip(x, y if level.method == "td" else [0] * count, strict=True))
+    return states.set(e=roots, xy=pairs, nstates=count, converged=[True] * count)
+
+
+def _direct_problem(states: Any, level: Level, gaps: Array, count: int) -> tuple[Response, Array, Array]:
+    """The problem from PySCF's products, which need little memory."""
+    product = states.gen_vind()[0]
+
+    def response(vectors: Array) -> tuple[Array, Array]:
+        if level.method == "tda":
+            return (product(vectors),) * 2
+        a, minus_b = np.hsplit(product(np.hstack([vectors, np.zeros_like(vectors)])), 2)
+        return a - minus_b, a + minus_b
+
+    lowest = np.argsort(gaps)[: 2 * count + 4 * EXTRA_ROOTS]
+    start = np.zeros((len(lowest), len(gaps)))
+    start[np.arange(len(lowest)), lowest] = 1
+    return response, gaps, start
+
+
+def response_gradient(states: Any, level: Level) -> Array:
+    """The gradient of the lowest excited state's total energy."""
+    gradient = states.nuc_grad_method().kernel(state=1)
+    if level.functional == "hf":
+        return gradient
+    # PySCF leaves out the response of the grid. Nearly all of it is the ground state's.
+    return gradient + scf_gradient(states._scf) - scf_gradient(states._scf, grid_response=False)
+
+
+def eom_states(solver: Any, eris: Any, level: Level, count: int) -> Any:
+    """PySCF's EOM-CCSD object, holding the `count` lowest states and any that are degenerate with the last."""
+    _require_states(solver.t1.size, count)
+    states = eom_rccsd.EOMEESinglet(solver).set(conv_tol=10.0 ** (1 - level.conv), max_cycle=2 * level.cycles)
+    states.kernel(nroots=count + EXTRA_ROOTS, eris=eris)
+    kept = np.flatnonzero(states.e < states.e[count - 1] + 1e-4)
+    if not np.asarray(states.converged)[kept].all():
+        raise NoResult(f"the EOM-CCSD states did not converge in {states.max_cycle} cycles")
+    if states.e[0] <= 0:
+        raise NoResult(UNSTABLE)
+    return states.set(e=states.e[kept], v=[states.v[index] for index in kept])
+
+
+def oscillator_strengths(states: Any, level: Level) -> Array:
+    """In the length gauge. For EOM-CCSD they need the left eigenvectors too."""
+    strengths = states.oscillator_strength()
+    if level.method == "eom-ccsd" and not states._cc.converged_lambda:
+        raise NoResult("the lambda equations of the oscillator strengths did not converge")
+    return strengths

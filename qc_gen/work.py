@@ -1,0 +1,122 @@
+"""The labels that are missing, as jobs. Frames that lack the same labels are described together, to keep it small."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from ase.data import ground_state_magnetic_moments
+
+from qc_gen.base.frames import Array, Frames
+from qc_gen.base.store import Contents
+from qc_gen.jobs import Job, Requests
+from qc_gen.levels import Level
+from qc_gen.sizes import Needs, needs
+
+# (level, property) -> which of the store's frames
+Masks = dict[tuple[str, str], Array]
+
+
+class Group(NamedTuple):
+    """Frames with the same jobs. `indices` are their `Job.frame`, and `chain` has one entry per basis."""
+
+    indices: Array
+    frames: Frames
+    chain: list[Requests]
+
+    def needs(self, contents: Contents) -> list[list[tuple[str, Needs]]]:
+        """The `needs` of each level of each job."""
+        return [
+            [
+                (name, needs(self.frames, Level.parse(name), contents.levels[name], "forces" in each))
+                for name, each in job
+            ]
+            for job in self.chain
+        ]
+
+
+class Chain(NamedTuple):
+    """The jobs of one frame, cheapest first, and their guessed CPU seconds by `kind`."""
+
+    jobs: list[Job]
+    kind: int
+    guess: float
+
+
+def missing_groups(contents: Contents, wanted: Masks, retry_failed: bool) -> list[Group]:
+    """What is `wanted` and neither stored nor failed for good, with the levels that come free and the free atoms."""
+    blocked = defaultdict(list)
+    for (frame, level), failure in contents.failures.items():
+        if failure.final and not retry_failed:
+            blocked[level].append(frame)
+    missing, atoms = {}, defaultdict(list)
+    for (level, name), mask in wanted.items():
+        if name == "atomization":
+            for number in np.unique(contents.frames.numbers[mask[contents.frames.owners]]).tolist():
+                if (level, number) not in contents.atoms and -number not in blocked[level]:
+                    atoms[number].append((level, "energy"))
+        else:
+            missing[level, name] = mask & ~contents.has(level, name)
+            missing[level, name][[frame for frame in blocked[level] if frame >= 0]] = False
+    groups = [Group(np.array([-number]), _free_atom(number), _chain(labels)) for number, labels in atoms.items()]
+    table = np.column_stack(list(missing.values()))
+    rows = np.flatnonzero(table.any(axis=1))
+    packed = np.packbits(table[rows], axis=1)
+    _, first, kinds = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    bare = Frames(contents.frames.numbers, contents.frames.positions, contents.frames.offsets)
+    bare.info = {key: contents.frames.info[key] for key in ("charge", "multiplicity")}
+    for kind, example in enumerate(rows[first]):
+        labels = [label for label, mask in missing.items() if mask[example]]
+        groups.append(Group(rows[kinds == kind], bare.take(rows[kinds == kind]), _chain(labels)))
+    return groups
+
+
+def _free_atom(number: int) -> Frames:
+    """A neutral atom in its ground spin state."""
+    atom = Frames.of_molecule([number], np.zeros((1, 1, 3)))
+    unpaired = ground_state_magnetic_moments[number]
+    atom.info["multiplicity"] = np.array([1 + unpaired if unpaired % 2 == number % 2 else np.nan])
+    return atom
+
+
+def _chain(labels: list[tuple[str, str]]) -> list[Requests]:
+    """One job per basis. A level's energy brings along those of the levels that it passes through."""
+    jobs: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for name, each in labels:
+        level = Level.parse(name)
+        for free in level.free if each == "energy" else ():
+            jobs[level.basis][free.name].add("energy")
+        jobs[level.basis][name].add(each)
+    return [tuple((name, tuple(sorted(each))) for name, each in job.items()) for job in jobs.values()]
+
+
+class Work:
+    """All the jobs of a run, the longest frames first and otherwise by `rank`."""
+
+    def __init__(self, contents: Contents, groups: list[Group], rank: Array) -> None:
+        self._groups = groups
+        self._guesses = [
+            sum(np.max([each.seconds for _, each in job], axis=0) for job in group.needs(contents)) for group in groups
+        ]
+        self._rank = rank
+
+    def __len__(self) -> int:
+        return sum(len(group.indices) for group in self._groups)
+
+    @property
+    def guesses(self) -> Array:
+        """The guessed CPU seconds of each kind of `Chain`."""
+        return np.array([np.sum(guesses) for guesses in self._guesses])
+
+    def __iter__(self) -> Iterator[Chain]:
+        indices, guesses = np.concatenate([group.indices for group in self._groups]), np.concatenate(self._guesses)
+        sizes = [len(group.indices) for group in self._groups]
+        kinds, starts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum([0, *sizes])
+        states = [(group.frames.charges, group.frames.multiplicities) for group in self._groups]
+        for place in np.lexsort([self._rank[indices.clip(0)], -guesses, indices >= 0]):
+            kind = int(kinds[place])
+            group, row = self._groups[kind], place - starts[kind]
+            atoms, (charges, multiplicities) = group.frames.span(row), states[kind]
+            numbers, positions = group.frames.numbers[atoms], group.frames.positions[atoms]
+            frame = int(indices[place]), numbers, positions, int(charges[row]), int(multiplicities[row])
+            yield Chain([Job(*frame, requests) for requests in group.chain], kind, float(guesses[place]))

@@ -1,0 +1,1 @@
+"""The processes that run quantum chemistry, on this machine or under an executor's workers."""

@@ -1,0 +1,88 @@
+"""Where tasks run: threads of this process, a Dask cluster, or the caller's executor. All are one code path."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from qc_gen.base.errors import InputError, import_extra
+from qc_gen.base.resources import available_memory
+from qc_gen.workers import pool
+from qc_gen.workers.process import scratch_root
+
+# Tasks queued on an executor of unknown size, and at least on a cluster, which may grow with its queue.
+QUEUED_TASKS = 64
+
+
+@contextmanager
+def new_run() -> Iterator[str]:
+    """Yield a run's name. Its local workers end with the block, which SIGTERM leaves as Ctrl-C does."""
+    run = os.urandom(8).hex()
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        stack.callback(pool.stop, run)
+        yield run
+
+
+@contextmanager
+def local_executor(run: str, workers: int) -> Iterator[Executor]:
+    """Threads that each wait on one worker process."""
+    executor = ThreadPoolExecutor(workers)
+    try:
+        yield executor
+    finally:
+        pool.stop(run)
+        executor.shutdown(cancel_futures=True)
+
+
+def room() -> tuple[int, int]:
+    """The free memory and scratch space of this machine, in bytes."""
+    return available_memory(), shutil.disk_usage(scratch_root()).free
+
+
+class Remote:
+    """An executor that is not ours. If it is Dask's, its client says how large it is and stops running jobs."""
+
+    def __init__(self, executor: Any) -> None:
+        is_client = hasattr(executor, "get_executor")
+        self.executor: Executor = executor.get_executor(pure=False) if is_client else executor
+        self._client = getattr(self.executor, "_client", None)
+
+    def window(self) -> int:
+        """How many tasks to keep submitted."""
+        return max(QUEUED_TASKS, 2 * sum(self._client.nthreads().values()) if self._client else 0)
+
+    def room(self) -> tuple[float, float]:
+        """The `room` of the largest machine, unbounded while none is known."""
+        rooms = self._client.run(room, on_error="ignore").values() if self._client else []
+        return max(rooms, default=(float("inf"), float("inf")))
+
+    def stop(self, run: str) -> None:
+        """Kill the jobs that are still running."""
+        if self._client and self._client.status == "running":
+            with suppress(OSError):
+                self._client.run(pool.stop, run, on_error="ignore", callback_timeout=5)
+
+
+@contextmanager
+def remote_executor(run: str, scheduler: str | None, executor: Any) -> Iterator[Remote]:
+    """The caller's `executor`, or that of the Dask scheduler at an address."""
+    with ExitStack() as stack:
+        if scheduler is not None:
+            distributed = import_extra("distributed", "dask")
+            try:
+                executor = stack.enter_context(distributed.Client(scheduler, timeout=15, set_as_default=False))
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"Cannot reach a Dask scheduler at {scheduler!r} ({error}). Give the address that it printed."
+                ) from error
+        remote = Remote(executor)
+        stack.callback(remote.stop, run)
+        yield remote

@@ -1,0 +1,59 @@
+"""What an executor runs: a few jobs in a worker process, guarded against crashes and hangs."""
+
+import time
+from dataclasses import dataclass
+
+from qc_gen.jobs import Job, Result, unanswered
+from qc_gen.workers.pool import borrowed
+from qc_gen.workers.process import Crashed
+
+ATTEMPTS = 3
+# A task starts no further job after this many seconds, so that finished work reaches the store.
+RETURN_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What each job of a run may use. `memory` is in bytes; None leaves it to the machine that runs the job."""
+
+    run: str
+    threads: int = 1
+    memory: int | None = None
+    timeout: float | None = None
+
+
+def run_task(jobs: list[Job], limits: Limits, serial: int) -> list[Result]:
+    """Results of the first of the `jobs` and of as many more as time allows, in order.
+
+    `serial` is unused: it makes each submission unique to executors that cache results by their arguments.
+    """
+    results: list[Result] = []
+    for attempt in range(1, ATTEMPTS + 1):
+        try:
+            _follow(unanswered(jobs, len(results)), limits, results)
+        except TimeoutError:
+            return results + _failed(jobs, results, f"timed out after {limits.timeout:g} s", final=True)
+        except Crashed as crash:
+            if results:  # the job that crashed gets all its attempts in a task of its own
+                return results
+            if attempt == ATTEMPTS:
+                return _failed(jobs, results, f"{crash}; tried {ATTEMPTS} times", final=False)
+        else:
+            break
+    return results
+
+
+def _follow(jobs: list[Job], limits: Limits, results: list[Result]) -> None:
+    with borrowed(limits.run, limits.threads) as worker:
+        timed = limits.timeout is not None
+        for item in worker.call("qc_gen.engine.labels:run", jobs, limits.threads, limits.memory, RETURN_SECONDS, timed):
+            if item is not None:
+                results.append(item)
+            elif limits.timeout is not None:  # a job begins
+                worker.deadline = time.monotonic() + limits.timeout
+
+
+def _failed(jobs: list[Job], results: list[Result], cause: str, final: bool) -> list[Result]:
+    """A failure for each open level of the job that was running."""
+    running = unanswered(jobs, len(results))[:1]
+    return [Result(job.frame, level, {}, cause=cause, final=final) for job in running for level, _ in job.requests]
