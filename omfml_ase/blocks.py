@@ -5,7 +5,7 @@ import numpy as np
 from omfml_ase.descriptors.pairs import separations
 from qc_gen.base.frames import Array, Frames
 
-TIME_BLOCKS = 10
+TIME_BLOCKS = 5
 _SAMPLE = 512
 
 

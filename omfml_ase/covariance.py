@@ -93,6 +93,11 @@ class Covariance:
         return 3 if self.pooling == "dipole" else 1
 
     @property
+    def identity(self) -> str:
+        """Its descriptor and kernel, as text that another fit can compare."""
+        return f"{self.kernel.name} {self.descriptor}"
+
+    @property
     def smooth(self) -> bool:
         """Whether it has the second derivatives that training on forces needs."""
         return isinstance(self.descriptor, SmoothDescriptor) and not self.kernel.manhattan

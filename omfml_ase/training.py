@@ -20,7 +20,6 @@ from omfml_ase.fit.candidates import Candidate, candidates, default_descriptors
 from omfml_ase.fit.coefficients import coefficient_fit
 from omfml_ase.fit.cokriging import cokriging
 from omfml_ase.fit.levels import Fit, Levels
-from omfml_ase.fit.likelihood import Settings
 from omfml_ase.fit.mfml import mfml
 from omfml_ase.fit.molecule import compounds_domain, find_molecule, molecule_domain
 from omfml_ase.fit.search import Search
@@ -51,6 +50,7 @@ def train(
     symmetry: bool | None = None,
     pooling: str | None = None,
     seed: int = 0,
+    like: Model | None = None,
 ) -> Model:
     """Fit a model of the last level. Whatever is left out is chosen from the data, and recorded in `Model.info`.
 
@@ -72,6 +72,8 @@ def train(
         Whether to sum the kernel over one molecule's symmetric atom orders. On, except for `coulomb`.
     pooling
         `sum` or `average` over atoms. By default an extensive property is summed, and any other is averaged.
+    like
+        An earlier model of such data. Each level keeps its descriptor and kernel, and the search starts from there.
     """
     method = method.lower()
     if method not in METHODS:
@@ -88,6 +90,8 @@ def train(
     if method == "krr":
         data = data.select([data.target])
     setup = Setup(data, descriptor, kernel, sigma, regularization, symmetry, pooling, seed)
+    if like is not None:
+        setup.search.earlier = like.info["kernels"]
     held = None if validation is None else setup.held_out(validation)
     if method in ("auto", "cokriging"):
         method, fit = "cokriging", cokriging(setup.levels, setup.search)
@@ -178,9 +182,10 @@ class Setup:
             "method": method,
             "counts": data.counts,
             "force_counts": {level: int(data.force_mask(level).sum()) for level in data.forces},
-            "kernels": {stage.level: _described(own) for stage, own in zip(stages, fit.settings, strict=True)},
+            "kernels": {stage.level: own.record() for stage, own in zip(stages, fit.settings, strict=True)},
             "coefficients": fit.coefficients,
             "error": fit.error,
+            "stages": fit.shares,
             "notes": fit.notes,
             "versions": {package: version(package) for package in ("omfml-ase", "ase", "numpy", "scipy")},
         }
@@ -220,19 +225,6 @@ def _state(frames: Frames) -> tuple[int, int | None]:
                 f"The frames have the {name} {found.tolist()}. Geometry does not show them: train one model each."
             )
     return int(charges[0]), int(spins[0]) if len(spins) == 1 else None
-
-
-def _described(settings: Settings) -> dict[str, object]:
-    covariance = settings.covariance
-    return {
-        "descriptor": covariance.descriptor.name,
-        "kernel": covariance.kernel.name,
-        "sigma": covariance.sigma,
-        "class_widths": covariance.scales is not None,
-        "permutations": 1 if covariance.permutations is None else len(covariance.permutations),
-        "regularization": settings.regularization,
-        "force_regularization": settings.force_regularization,
-    }
 
 
 def _calibrate(model: Model, validation: Dataset | FrameSource) -> None:

@@ -54,7 +54,8 @@ def cokriging(levels: Levels, search: Search) -> Fit:
     notes = [note for own in fitted for note in own.notes]
     if unused := [level for level in cheaper if level not in weights]:
         notes.append(f"Not used, since they add nothing to the other levels: {', '.join(unused)}.")
-    return Fit(stages, [own.settings for own in fitted], error, coefficients, notes)
+    shares = {own.stage.level: {"weight": weights.get(own.stage.level, 0.0), "mae": own.mae} for own in fitted}
+    return Fit(stages, [own.settings for own in fitted], error, coefficients, notes, shares)
 
 
 def _fit_level(levels: Levels, level: str, earlier: list[_Fitted], search: Search) -> _Fitted:

@@ -69,6 +69,8 @@ class Fit:
         The expected mean absolute error at the target level.
     coefficients
         One record per coefficient, for the model's `info`.
+    shares
+        Level -> the `weight` of its stage in the target, and the stage's own held-out `mae`. Co-kriging only.
     """
 
     stages: list[Stage]
@@ -76,6 +78,7 @@ class Fit:
     error: float
     coefficients: list[dict[str, str | int | float]]
     notes: list[str] = field(default_factory=list)
+    shares: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 def jitter_notes(jitter: float, level: str) -> list[str]:

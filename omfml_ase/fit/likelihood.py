@@ -20,12 +20,30 @@ class Settings:
         Added to the diagonal, for values and for gradient components.
     optimism
         The factor by which choosing these settings on the same labels makes held-out errors too small.
+    point
+        Where the search ended, in its own coordinates.
     """
 
     covariance: Covariance
     regularization: float
     force_regularization: float
     optimism: float = 1.0
+    point: tuple[float, ...] = ()
+
+    def record(self) -> dict[str, object]:
+        """As plain JSON, for a model's `info`."""
+        covariance = self.covariance
+        return {
+            "descriptor": covariance.descriptor.name,
+            "kernel": covariance.kernel.name,
+            "sigma": covariance.sigma,
+            "class_widths": covariance.scales is not None,
+            "permutations": 1 if covariance.permutations is None else len(covariance.permutations),
+            "regularization": self.regularization,
+            "force_regularization": self.force_regularization,
+            "candidate": covariance.identity,
+            "point": list(self.point),
+        }
 
     def factor(self, matrices: Matrices, more_noise: Array | float = 0.0) -> Factor:
         """Build and factor the matrix."""
