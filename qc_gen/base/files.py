@@ -1,13 +1,30 @@
-"""Writing a file so that it is either complete or untouched."""
+"""Opening a text file, and writing a file so that it is either complete or untouched."""
 
+import gzip
+import io
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TextIO
 
 from qc_gen.base.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[tuple[io.TextIOWrapper, Callable[[], float]]]:
+    """Yield a UTF-8 file, gzipped if its name says so, and a function that gives the share read so far."""
+    size = max(path.stat().st_size, 1)
+    with path.open("rb") as raw:
+        data = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+        try:
+            with io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as text:
+                yield text, lambda: raw.tell() / size
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{path} is not a complete gzip file ({error}). Copy or compress it again.") from None
 
 
 def check_output(path: PathLike, *inputs: PathLike | None) -> None:
@@ -34,3 +51,11 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_text(path: PathLike) -> Iterator[TextIO]:
+    """Yield a UTF-8 file to write, gzipped if its name says so, which takes its place once the block has succeeded."""
+    opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
+    with atomic_path(path) as partial, opener(partial, "wt", encoding="utf-8", newline="\n") as file:
+        yield file

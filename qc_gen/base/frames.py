@@ -132,6 +132,16 @@ class Frames:
             return lowest
         return np.where(np.isnan(self.info["multiplicity"]), lowest, self.info["multiplicity"]).astype(int)
 
+    @property
+    def extensive(self) -> set[str]:
+        """The imported properties that are declared to be sums over atoms, by ``extensive="NAME ..."`` in `info`."""
+        return {name for text in set(map(str, self.info.get("extensive", ()))) for name in text.lower().split()}
+
+    def has(self, key: str) -> Array:
+        """Which frames have the label `key`, in `info` or in `arrays`."""
+        column = self.arrays[key][self.offsets[:-1]] if key in self.arrays else self.info.get(key)
+        return np.zeros(len(self), dtype=bool) if column is None else ~np.isnan(column.reshape(len(self), -1)[:, 0])
+
     def span(self, index: int) -> slice:
         """The atoms of one frame."""
         return slice(self.offsets[index], self.offsets[index + 1])

@@ -102,8 +102,8 @@ def read_chunks(
             f"{path} holds coordinates but no elements. Give it to predict or sample with --topology and a file "
             "that names the atoms (TPR, PRMTOP, PSF, GRO or PDB)."
         )
-    if path.suffix.lower() == ".db" and _is_store(path):
-        return _read_store(path, frames)
+    if path.suffix.lower() == ".db":
+        return _read_database(path, frames)
     return _read_with_ase(path, frames)
 
 
@@ -129,15 +129,12 @@ def _has_second_frame(path: Path) -> bool:
         return size.isdigit() and len(size) < 12 and any(line.strip() for line in islice(lines, int(size) + 1, None))
 
 
-def _is_store(path: Path) -> bool:
-    from qc_gen.base import store
+def _read_database(path: Path, frames: slice) -> Iterator[Chunk]:
+    from qc_gen.base.store import Store, is_store
 
-    return store.is_store(path) if hasattr(store, "is_store") else True
-
-
-def _read_store(path: Path, frames: slice) -> Iterator[Chunk]:
-    from qc_gen.base.store import Store
-
+    if not is_store(path):
+        yield from _read_with_ase(path, frames)
+        return
     stored = Store(path).frames()
     if len(indices := np.arange(len(stored))[frames]):
         yield Chunk(indices, stored.take(indices))

@@ -1,7 +1,7 @@
 """Molecules from a trajectory of any length: a range of frames, a selection of atoms, or one molecule per residue."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,7 +63,7 @@ class Selection:
 
 def stream_trajectory(
     path: PathLike, selection: Selection, keys: Collection[str] | None = UNLABELLED
-) -> Iterator[Chunk]:
+) -> Generator[Chunk, None, None]:
     """Yield the selected molecules, whole, in chunks of bounded size, with at least these `keys` (None for all)."""
     for number, chunk in enumerate(followed(_selected(Path(path), selection, keys), path)):
         with chunk.located(path):

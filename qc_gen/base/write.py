@@ -1,6 +1,5 @@
 """Writing labelled frames as extended XYZ."""
 
-import gzip
 import json
 import re
 from collections.abc import Iterable
@@ -11,7 +10,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from qc_gen.base.errors import InputError
-from qc_gen.base.files import PathLike, atomic_path, check_output
+from qc_gen.base.files import PathLike, check_output, writing_text
 from qc_gen.base.frames import Frames
 from qc_gen.base.xyz import PLAIN, is_xyz
 
@@ -28,8 +27,7 @@ def check_frames_output(path: PathLike, *inputs: PathLike | None) -> None:
 def write_frames(path: PathLike, frames: Frames | Iterable[Frames]) -> None:
     """Write frames, or a stream of them, atomically. Every number is read back exactly, here and by ASE."""
     check_frames_output(path)
-    opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
-    with atomic_path(path) as partial, opener(partial, "wt", encoding="utf-8", newline="\n") as file:
+    with writing_text(path) as file:
         for part in [frames] if isinstance(frames, Frames) else frames:
             if odd := [key for key in part.arrays if ":" in key]:
                 raise InputError(f"Extended XYZ cannot hold the colon in the per-atom key {odd[0]!r}. Rename it.")

@@ -1,9 +1,6 @@
 """Reading plain and extended XYZ. The atom lines of many frames go through NumPy's parser in one call."""
 
-import gzip
-import io
 import re
-import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -14,6 +11,7 @@ import numpy as np
 from qc_gen.base.chunks import Chunk, batched
 from qc_gen.base.elements import VIRTUAL, element_of
 from qc_gen.base.errors import FrameError, InputError, frame_name, located
+from qc_gen.base.files import open_text
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.keys import by_key, info_column, is_label, require_finite
 
@@ -43,19 +41,13 @@ def is_xyz(path: Path) -> bool:
 
 def read_xyz(path: Path, frames: slice, keys: Collection[str] | None, elements: Elements) -> Iterator[Chunk]:
     """Yield some `frames` of a file, with only these `keys` (None for all)."""
-    size = path.stat().st_size
-    with path.open("rb") as raw:
-        data = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
-        with io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as lines:
-            wanted = islice(_blocks(lines, path), frames.start, frames.stop, frames.step)
-            try:
-                for blocks in batched(wanted, lambda block: len(block.atoms)):
-                    indices = np.array([block.frame for block in blocks])
-                    with located(indices, path):
-                        parsed = _parse(blocks, keys, elements)
-                    yield Chunk(indices, *parsed, raw.tell() / size if size else None)
-            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-                raise InputError(f"{path} is not a complete gzip file ({error}). Copy or compress it again.") from None
+    with open_text(path) as (lines, done):
+        wanted = islice(_blocks(lines, path), frames.start, frames.stop, frames.step)
+        for blocks in batched(wanted, lambda block: len(block.atoms)):
+            indices = np.array([block.frame for block in blocks])
+            with located(indices, path):
+                parsed = _parse(blocks, keys, elements)
+            yield Chunk(indices, *parsed, done())
 
 
 def _blocks(lines: Iterator[str], path: Path) -> Iterator[_Block]:

@@ -6,8 +6,8 @@ import pytest
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.units import Bohr, Hartree, kcal, mol
-
 from files.samples import omfml, rattled, springs, turn
+
 from omfml_ase.importing.per_level import frames_from_levels
 from qc_gen.base.errors import InputError
 from qc_gen.base.read import read_frames

@@ -3,10 +3,10 @@
 import ase.io
 import numpy as np
 import pytest
+from files.samples import omfml, rattled
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from files.samples import omfml, rattled
 from omfml_ase.importing.labels import import_labels
 from qc_gen.base.errors import InputError
 from qc_gen.base.read import read_frames

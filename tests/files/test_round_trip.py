@@ -4,9 +4,9 @@ import ase.io
 import numpy as np
 import pytest
 from ase.units import Hartree
-
 from files.program_outputs import gaussian, orca
 from files.samples import omfml, rattled, springs, turn
+
 from omfml_ase.importing.labels import import_labels
 from qc_gen.base.errors import InputError
 from qc_gen.base.read import read_frames

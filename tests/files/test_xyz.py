@@ -9,10 +9,10 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
+from files.samples import rattled
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from files.samples import rattled
 from qc_gen.base import chunks
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Frames

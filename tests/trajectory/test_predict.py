@@ -6,9 +6,9 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
+from files.samples import omfml, rattled, springs, turn
 
 import omfml_ase
-from files.samples import omfml, rattled, springs, turn
 from qc_gen.base import chunks
 
 IMAGES = rattled("H2O", 12, seed=1, amplitude=0.02)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
+from files.samples import omfml
 from scipy.signal import lfilter
 from scipy.stats import norm
 
-from files.samples import omfml
 from omfml_ase.spectra.correlation import autocorrelation, infrared, spectral_density
 from omfml_ase.spectra.lineshape import cumulant_line_shape, ensemble_line_shape
 
