@@ -155,19 +155,21 @@ class Dataset:
         for level in counts:
             if level not in self.values:
                 raise unknown(f"level of {self.property}", level, self.values)
-        masks = _nested_draw({level: self.mask(level) for level in counts}, counts, seed)
+        masks = nested_draw({level: self.mask(level) for level in counts}, counts, seed)
         have = [level for level in counts if (self.force_mask(level) & masks[level]).any()]
         wanted = have if forces is True else list(level_counts(forces or []))
         for level in wanted:
             if level not in have:
                 raise InputError(f"The frames used have no forces@{level}. Compute them, or do not name that level.")
-        owners = self.frames.owners
-        chosen = replace(
+        return self.masked(masks, wanted).take(np.flatnonzero(np.any(list(masks.values()), axis=0)))
+
+    def masked(self, masks: Mapping[str, Array], forces: Iterable[str]) -> "Dataset":
+        """All frames, with the labels of some levels where their `masks` are true, and the `forces` of some of those."""
+        return replace(
             self,
             values={level: _masked(self.values[level], mask) for level, mask in masks.items()},
-            forces={level: _masked(self.forces[level], masks[level][owners]) for level in wanted},
+            forces={level: _masked(self.forces[level], masks[level][self.frames.owners]) for level in forces},
         )
-        return chosen.take(np.flatnonzero(np.any(list(masks.values()), axis=0)))
 
     def take(self, indices: ArrayLike) -> "Dataset":
         """The given frames, with all their labels."""
@@ -222,7 +224,7 @@ def _property(frames: Frames, name: str | None) -> str:
     return "energy" if "energy" in known else known[0]
 
 
-def _nested_draw(masks: dict[str, Array], counts: dict[str, int | None], seed: int) -> dict[str, Array]:
+def nested_draw(masks: dict[str, Array], counts: dict[str, int | None], seed: int) -> dict[str, Array]:
     """From the target down, each level takes the frames already taken, then those that most cheaper levels label."""
     levels, size = list(masks), len(next(iter(masks.values())))
     luck, taken = np.random.default_rng(seed).permutation(size), np.zeros(size, dtype=int)

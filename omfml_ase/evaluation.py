@@ -20,6 +20,7 @@ class Evaluation:
     prediction: Prediction
     values: Array
     forces: Array | None
+    frames: Frames
 
     @property
     def errors(self) -> Array:
@@ -47,7 +48,8 @@ def evaluate(model: Model, test: Dataset | FrameSource, *, given: Sequence[str] 
     forces = forces if model.has_forces else None
     if any(np.isnan(frames.arrays.get(f"forces@{level.lower()}", np.nan)).any() for level in given):
         forces = None
-    return Evaluation(model.serve(frames, uncertainty=True, forces=forces is not None, given=given), values, forces)
+    prediction = model.serve(frames, uncertainty=True, forces=forces is not None, given=given)
+    return Evaluation(prediction, values, forces, frames)
 
 
 def reference_labels(source: Dataset | FrameSource, name: str, level: str) -> tuple[Frames, Array, Array | None]:

@@ -98,6 +98,10 @@ def train(
     else:
         fit = mfml(setup.levels, setup.search, combine if method == "omfml" else None, held)
     model = setup.model(fit, method)
+    given = {"descriptor": getattr(descriptor, "name", descriptor), "kernel": kernel, "sigma": sigma}
+    given |= {"regularization": regularization, "coefficients": coefficients, "symmetry": symmetry, "pooling": pooling}
+    model.info["options"] = {name: np.asarray(value).item() for name, value in given.items() if value is not None}
+    model.info["validation"] = 0 if held is None else len(held.frames)
     if validation is not None and method == "cokriging":
         _calibrate(model, validation)
     return model

@@ -38,6 +38,11 @@ class Factor:
         return len(self._upper)
 
     @property
+    def lower(self) -> Array:
+        """A view whose lower triangle is L. What lies above the diagonal means nothing."""
+        return self._upper.T
+
+    @property
     def log_determinant(self) -> float:
         """Of K + noise."""
         return 2 * float(np.log(self._upper.diagonal()).sum())
