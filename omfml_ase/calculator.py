@@ -18,7 +18,6 @@ from ase.outputs import Properties, all_outputs
 from omfml_ase.domain import FAR
 from omfml_ase.model import Model
 from omfml_ase.modelfile import load
-from omfml_ase.stages import Prediction
 from omfml_ase.tracker import Tracker
 from qc_gen.base.errors import FrameError, InputError, unknown
 from qc_gen.base.files import PathLike
@@ -212,7 +211,12 @@ class OMFMLCalculator(Calculator):
         if name not in self._trackers:
             frame = Frames.from_atoms([atoms], labels=False)
             self._trackers[name] = Tracker(model, frame, self._levels[name], self._guard)
-        prediction = self._trackers[name](positions, self._with_forces and name == "energy", uncertainty)
+        tracker, forces, labels = self._trackers[name], self._with_forces and name == "energy", {}
+        for level in self._levels[name]:
+            isolated = atoms.copy()
+            isolated.positions, isolated.pbc = positions, False
+            labels[level] = np.array([self._given[level].get_property(name, isolated)])
+        prediction = tracker(positions, forces, uncertainty, labels)
         if prediction is None:
             cause = model.domain.complaint(Frames.from_atoms([atoms], labels=False)) if model.domain else FAR
             raise OutOfDomainError(
@@ -220,8 +224,8 @@ class OMFMLCalculator(Calculator):
                 "error's `atoms` holds it) and train again, or pass guard=False to get an answer that may be nonsense.",
                 atoms.copy(),
             )
-        if self._levels[name]:
-            self._add_given(prediction, atoms, name, positions)
+        for level in labels if forces else ():
+            prediction.forces += tracker.expanded.given[level] * self._given[level].get_property("forces", isolated)
         value = prediction.values[0] if model.vector else float(prediction.values[0])
         (self.results if name in all_outputs else self._extras)[name] = value
         if name == "energy":
@@ -230,14 +234,6 @@ class OMFMLCalculator(Calculator):
             self.results["forces"] = prediction.forces
         if prediction.uncertainty is not None:
             self._extras[f"{name}_uncertainty"] = float(prediction.uncertainty[0])
-
-    def _add_given(self, prediction: Prediction, atoms: Atoms, name: str, positions: Array) -> None:
-        isolated = atoms.copy()
-        isolated.positions, isolated.pbc = positions, False
-        for level, weight in self._trackers[name].expanded.given.items():
-            if prediction.forces is not None:
-                prediction.forces += weight * self._given[level].get_property("forces", isolated)
-            prediction.values += weight * self._given[level].get_property(name, isolated)
 
 
 def _identity(atoms: Atoms) -> tuple[Any, ...]:

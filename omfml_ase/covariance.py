@@ -95,7 +95,7 @@ class Covariance:
     @property
     def identity(self) -> str:
         """Its descriptor and kernel, as text that another fit can compare."""
-        return f"{self.kernel.name} {self.descriptor}"
+        return f"{self.kernel.name} {getattr(self.descriptor, 'inner', self.descriptor)}"
 
     @property
     def smooth(self) -> bool:
@@ -117,6 +117,12 @@ class Covariance:
         order = len(self.permutations)
         points = points[:, pair_images(self.permutations)].reshape(-1, points.shape[1])
         return {0: Sites(points, np.repeat(owners, order), np.full((len(points), 1), 1 / order))}
+
+    def spread(self, frames: Frames, features: Array) -> Array:
+        """How far each feature strays from its mean among sites of a kind, unscaled, in the kernel's norm."""
+        sites = self.sites(frames, features).values()
+        offsets = np.vstack([kind.points - kind.points.mean(axis=0) for kind in sites]) / self.factor
+        return np.abs(offsets).mean(axis=0) if self.kernel.manhattan else offsets.std(axis=0)
 
 
 class Gram:

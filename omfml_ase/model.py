@@ -60,13 +60,12 @@ class Model:
     @builtins.property
     def has_forces(self) -> bool:
         """Whether its values have a gradient."""
-        descriptors = [stage.term.covariance.descriptor for stage in self.stages]
-        return not self.vector and all(isinstance(descriptor, SmoothDescriptor) for descriptor in descriptors)
+        return not self.vector and all(isinstance(stage.descriptor, SmoothDescriptor) for stage in self.stages)
 
     @builtins.property
     def force_refusal(self) -> str:
         """Why there are no forces, unless `has_forces`."""
-        name = "dipole" if self.vector else self.stages[0].term.covariance.descriptor.name
+        name = "dipole" if self.vector else self.stages[-1].descriptor.name
         return f"A {name} model has no forces. Train an energy on inverse-distance, log-distance or atom-centred."
 
     def predict(self, frames: FrameSource, *, given: Sequence[str] = (), guard: bool = True) -> Array:
@@ -94,12 +93,14 @@ class Model:
         if forces and not self.has_forces:
             raise InputError(self.force_refusal)
         order, outside = self.arrange(frames)
-        if self.domain is not None:
-            frames_in_order = Frames(frames.numbers[order], frames.positions[order], frames.offsets)
-        else:
-            frames_in_order = frames
-        with np.errstate(divide="ignore", invalid="ignore"):  # Coincident atoms, which the guard marks.
-            prediction = expanded(frames_in_order, forces, uncertainty)
+        frames_in_order = Frames(frames.numbers[order], frames.positions[order], frames.offsets)
+        if not self.stages[0].descriptor.builtin:
+            frames_in_order.info.update(frames.info)
+        labels = {
+            level: _given(frames.info, f"{self.property}@{level}", np.arange(len(frames))) for level in expanded.given
+        }
+        frames_in_order.info.update(expanded.hints(labels))
+        prediction = expanded(frames_in_order, forces, uncertainty)
         prediction.outside |= outside
         if self.vector:
             prediction.values = prediction.values.reshape(-1, 3)
@@ -109,7 +110,7 @@ class Model:
         if prediction.uncertainty is not None and self.domain is not None:
             prediction.uncertainty = np.hypot(prediction.uncertainty, self.domain.blindness(frames))
         for level, weight in expanded.given.items():
-            prediction.values += weight * _given(frames.info, f"{self.property}@{level}", np.arange(len(frames)))
+            prediction.values += weight * labels[level]
             if prediction.forces is not None:
                 prediction.forces += weight * _given(frames.arrays, f"forces@{level}", frames.owners)
         return prediction
@@ -138,7 +139,7 @@ class Model:
         arranged = self.domain.arrange(frames)
         check_state(frames, self.charge, self.multiplicity)
         for stage in self.stages:
-            if cause := stage.term.covariance.descriptor.refusal(frames):
+            if cause := stage.descriptor.refusal(frames):
                 raise InputError(f"A frame {cause}. Train with such molecules, or with --descriptor atom-centred.")
         return arranged
 

@@ -105,15 +105,13 @@ def _encode(value: Any, members: dict[str, bytes]) -> Any:
         np.save(buffer, value, allow_pickle=False)
         members[name] = buffer.getvalue()
         return {"array": name}
-    if isinstance(value, Descriptor):
-        if value.name not in DESCRIPTORS:
-            raise InputError(f"A model on the descriptor {value.name!r} cannot be saved. Use a built-in descriptor.")
-        return {"descriptor": type(value).__name__, "fields": dataclasses.asdict(value)}  # type: ignore[call-overload]
+    if isinstance(value, Descriptor) and value.name not in DESCRIPTORS:
+        raise InputError(f"A model on the descriptor {value.name!r} cannot be saved. Use a built-in descriptor.")
     if dataclasses.is_dataclass(value):
         fields = {field.name: _encode(getattr(value, field.name), members) for field in dataclasses.fields(value)}
-        return {"type": type(value).__name__, "fields": fields}
+        return {"descriptor" if isinstance(value, Descriptor) else "type": type(value).__name__, "fields": fields}
     if isinstance(value, dict):
-        return {"json": value}
+        return {"map": {key: _encode(item, members) for key, item in value.items()}}
     return [_encode(item, members) for item in value] if isinstance(value, list) else value
 
 
@@ -124,9 +122,9 @@ def _decode(value: Any, members: dict[str, bytes]) -> Any:
         case {"array": name}:
             return np.load(io.BytesIO(members[name]), allow_pickle=False)
         case {"descriptor": name, "fields": fields}:
-            return descriptor_class(name)(**fields)
-        case {"type": name, "fields": dict(fields)}:
-            return _TYPES[name](**{key: _decode(item, members) for key, item in fields.items()})
-        case {"json": content}:
-            return content
+            return descriptor_class(name)(**_decode({"map": fields}, members))
+        case {"type": name, "fields": fields}:
+            return _TYPES[name](**_decode({"map": fields}, members))
+        case {"map": dict(items)}:
+            return {key: _decode(item, members) for key, item in items.items()}
     return value

@@ -1,12 +1,14 @@
 """A model's levels as a chain of regressions, and the weighted kernel sum that the chain expands to."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from omfml_ase.covariance import TILE_ROWS
-from omfml_ase.descriptors.base import SmoothDescriptor
+from omfml_ase.descriptors.base import Descriptor, SmoothDescriptor
+from omfml_ase.descriptors.hinted import HINT, Hinted
 from omfml_ase.parallel import run_all, spans
 from omfml_ase.term import Term
 from omfml_ase.variance import Variance
@@ -32,6 +34,11 @@ class Stage:
     term: Term
     variance: Variance | None = None
     reach: float | None = None
+
+    @property
+    def descriptor(self) -> Descriptor:
+        """That of its term."""
+        return self.term.covariance.descriptor
 
 
 @dataclass
@@ -66,6 +73,8 @@ class Expanded:
         The weight of each given level's label.
     references
         The weights of the `Baseline` columns.
+    hint_source
+        The first stage, if a later one takes its term's value as a feature. Frames that hold a `HINT` keep theirs.
     """
 
     def __init__(self, stages: Sequence[Stage], given: Collection[str] = ()) -> None:
@@ -73,21 +82,28 @@ class Expanded:
         weights[-1] = 1.0
         self.parts: list[tuple[Stage, float]] = []
         self.given: dict[str, float] = {}
+        self.hint_source: Stage | None = None
         for index, stage in reversed(list(enumerate(stages))):
             if stage.level in given:
                 self.given[stage.level] = float(weights[index])
-            elif weights[index]:
+            elif weights[index] or stage is self.hint_source:
                 self.parts.insert(0, (stage, float(weights[index])))
                 weights[:index] += weights[index] * np.array(stage.coefficients)
+                self.hint_source = stages[0] if isinstance(stage.descriptor, Hinted) else self.hint_source
         self.references = np.sum([weight * stage.references for stage, weight in self.parts], axis=0)
-        used = [stage.term.covariance.descriptor for stage, _ in self.parts]
+        used = [stage.descriptor for stage, _ in self.parts]
         self._by_descriptor = [
-            (descriptor, [part for part, own in zip(self.parts, used, strict=True) if own == descriptor])
+            (descriptor, [part for part in self.parts if part[0].descriptor == descriptor])
             for index, descriptor in enumerate(used)
             if descriptor not in used[:index]
         ]
         # The stage with the most centres knows best where the data ends.
         self._guard = max((stage for stage, _ in self.parts), key=lambda stage: len(stage.term.centres))
+
+    def hints(self, labels: Mapping[str, Array]) -> dict[str, Array]:
+        """The `Frames.info` that passes given `labels` on to the stages that take the first level as a feature."""
+        source = self.hint_source
+        return {HINT: labels[source.level] - source.references} if source and source.level in labels else {}
 
     def __call__(self, frames: Frames, forces: bool = False, uncertainty: bool = False) -> Prediction:
         """The sum of the terms, without baseline and given labels, on all cores. Values are (frames * width,)."""
@@ -96,19 +112,20 @@ class Expanded:
             step = max(1, min(4 * TILE_ROWS * len(frames) // len(frames.numbers), TILE_ROWS))
         for stage, _ in self.parts:
             _ = stage.term.expansions, uncertainty and stage.variance and stage.variance.gram  # Before threads start.
+
+        def work(span: slice) -> Prediction:
+            with np.errstate(divide="ignore", invalid="ignore"):  # Coincident atoms, which the guard marks.
+                return self.batch(frames.take(np.arange(span.start, span.stop)), forces, uncertainty)
+
         with progress("Predicting", len(frames)) as advance:
-            batches = run_all(
-                lambda span: self.batch(frames.take(np.arange(span.start, span.stop)), forces, uncertainty),
-                spans(len(frames), step),
-                lambda span: advance(span.stop - span.start),
-            )
-        columns = zip(*(vars(batch).values() for batch in batches), strict=True)
-        return Prediction(*(None if column[0] is None else np.concatenate(column) for column in columns))  # type: ignore[arg-type]
+            batches = run_all(work, spans(len(frames), step), lambda span: advance(span.stop - span.start))
+        columns: list[Any] = list(zip(*(vars(batch).values() for batch in batches), strict=True))
+        columns = [None if column[0] is None else np.concatenate(column) for column in columns]
+        return Prediction(*columns)
 
     def batch(self, frames: Frames, forces: bool = False, uncertainty: bool = False) -> Prediction:
         """The same for a few frames, on this thread."""
-        values = gradient = variance = 0.0
-        outside = np.zeros(len(frames), dtype=bool)
+        values = gradient = variance = outside = None
         for descriptor, parts in self._by_descriptor:
             if forces and isinstance(descriptor, SmoothDescriptor):
                 features, pullback = descriptor.linearize(frames)
@@ -117,27 +134,22 @@ class Expanded:
             slopes = None
             for stage, weight in parts:
                 value, slope, nearest = stage.term(frames, features, forces)
-                values = values + weight * value
+                values = _plus(values, weight, value)
                 if slope is not None:
-                    slopes = -weight * slope if slopes is None else slopes - weight * slope
+                    slopes = _plus(slopes, weight, slope)
                 if uncertainty and stage.variance:
-                    variance = variance + weight**2 * stage.variance(frames, features)
-                if stage is self._guard and stage.reach is not None:
-                    if descriptor.local:
-                        nearest = np.maximum.reduceat(nearest, frames.offsets[:-1])
-                    outside = ~(nearest <= stage.reach)
+                    variance = _plus(variance, weight**2, stage.variance(frames, features))
+                if stage is self.hint_source and HINT not in frames.info:
+                    frames = replace(frames, info={HINT: value})
+                if stage is self._guard:
+                    nearest = np.maximum.reduceat(nearest, frames.offsets[:-1]) if descriptor.local else nearest
+                    outside = ~(nearest <= (stage.reach or np.inf))
             if slopes is not None:
-                gradient = gradient + pullback(slopes)
-        return Prediction(values, outside, np.sqrt(variance) if uncertainty else None, gradient if forces else None)
+                gradient = _plus(gradient, -1.0, pullback(slopes))
+        assert values is not None and outside is not None
+        return Prediction(values, outside, None if variance is None else np.sqrt(variance), gradient)
 
-    def hessian(self, frame: Frames) -> Array:
-        """The (3 atoms, 3 atoms) second derivative for one frame. All descriptors must be `PairDistances`."""
-        total = np.zeros((frame.positions.size,) * 2)
-        for stage, weight in self.parts:
-            covariance = stage.term.covariance
-            features = covariance.descriptor.features(frame)
-            factor = np.broadcast_to(covariance.factor, features.shape[1:])
-            curvature = stage.term.expansions[0].curvature(features[0] * factor) * np.outer(factor, factor)
-            gradient = stage.term(frame, features, gradient=True)[1]
-            total += weight * covariance.descriptor.hessian(frame, gradient[0], curvature)
-        return total
+
+def _plus(total: Array | None, weight: float, part: Array) -> Array:
+    part = part if weight == 1.0 else weight * part
+    return part if total is None else total + part

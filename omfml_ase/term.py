@@ -7,8 +7,11 @@ import numpy as np
 
 from omfml_ase.covariance import TILE_COLUMNS, TILE_ROWS, Covariance, atom_weights
 from omfml_ase.descriptors.base import SmoothDescriptor
+from omfml_ase.descriptors.pairs import PairDistances
 from omfml_ase.kernels import Euclidean, Kernel, lay_out
 from qc_gen.base.frames import Array, Frames
+
+_DISPLACEMENT = 1e-3  # Angstrom.
 
 
 class Expansion:
@@ -125,3 +128,24 @@ class Term:
         weights = atom_weights(frames, self.covariance.pooling)
         values = np.add.reduceat(weights * values[:, None], frames.offsets[:-1]).ravel()
         return values, None if slopes is None else slopes * factor * weights, nearest
+
+    def hessian(self, frame: Frames) -> Array:
+        """The (3 atoms, 3 atoms) second derivative for one frame: analytic for pair descriptors."""
+        descriptor = self.covariance.descriptor
+        if not (isinstance(descriptor, PairDistances) and self.covariance.smooth):
+            return self._hessian_by_differences(frame)
+        (features,) = descriptor.features(frame)
+        factor = np.broadcast_to(self.covariance.factor, features.shape)
+        expansion = self.expansions[0]
+        gradient = np.ravel(expansion(features[None] * factor, True)[1]) * factor
+        return descriptor.hessian(frame, gradient, expansion.curvature(features * factor) * np.outer(factor, factor))
+
+    def _hessian_by_differences(self, frame: Frames) -> Array:
+        descriptor, rows = self.covariance.descriptor, []
+        assert isinstance(descriptor, SmoothDescriptor)
+        for step in _DISPLACEMENT * np.eye(frame.positions.size).reshape(-1, *frame.positions.shape):
+            moved = Frames.of_molecule(frame.numbers, frame.positions + np.array([step, -step]))
+            features, pullback = descriptor.linearize(moved)
+            ahead, back = pullback(np.asarray(self(moved, features, True)[1])).reshape(2, -1)
+            rows.append((ahead - back) / (2 * _DISPLACEMENT))
+        return (np.array(rows) + np.array(rows).T) / 2

@@ -15,6 +15,7 @@ _MODULES = {
     "Slatm": "slatm",
     "AtomCentred": "atomic",
     "MeanEnvironment": "atomic",
+    "Hinted": "hinted",
 }
 
 

@@ -64,6 +64,7 @@ def calibrated_variance(settings: Settings, centres: Frames, blocks: Array, held
     left = np.maximum(left, 0.0).reshape(-1, width).mean(axis=1)
     gain = (1 - _FLAT) / (float(np.median(left)) + 1e-14)
     scale = float((np.square(held.residuals).mean(axis=1) / (_FLAT + gain * left)).mean())
+    scale *= 1 + 4 / len(left)  # A scale from few residuals is itself uncertain, which widens the errors' tails.
     return Variance(covariance, anchors, whitener, _FLAT * scale, gain * scale)
 
 
@@ -86,8 +87,9 @@ def reach(term: Term, blocks: Array) -> float | None:
         distances[blocks[sites.owners[::step], None] == others] = np.inf
         nearest = distances.min(axis=1)
         farthest = max(farthest, 2.5**power * nearest[np.isfinite(nearest)].max(initial=0.0))
-        if not covariance.descriptor.local:
+        if not (covariance.descriptor.local and centres.uniform):
             # Dense data in few dimensions has tiny gaps, yet a long run strays beyond its rim by about its radius.
+            # Among different molecules, too, a new one can be far from all others and still be predicted well.
             radius = np.mean(np.sum(np.abs(sites.points[::step] - sites.points.mean(axis=0)) ** power, axis=1))
             farthest = max(farthest, 3**power * radius)
     return float(farthest) or None

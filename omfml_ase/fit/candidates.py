@@ -1,12 +1,14 @@
 """The covariances worth trying on some frames, within what the user has fixed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from omfml_ase.covariance import Covariance
 from omfml_ase.descriptors import PAIR_DESCRIPTORS, descriptor_class
 from omfml_ase.descriptors.base import Descriptor
+from omfml_ase.descriptors.hinted import HINT, Hinted
 from omfml_ase.descriptors.pairs import PairDistances
 from omfml_ase.fit.molecule import MAX_GROUP, Molecule, pair_classes, sampled_logs
 from omfml_ase.kernels import KERNELS, Kernel
@@ -55,6 +57,17 @@ def candidates(
             kernels = [kernel] if kernel else [KERNELS[own] for own in _kernels(descriptor, pooling)]
             found += [Candidate(Covariance(descriptor, own, 1.0, None, group, pooling), classes) for own in kernels]
     return found
+
+
+def hinted(candidate: Candidate, frames: Frames) -> Candidate:
+    """The candidate with the frames' hints as one more feature, which starts at a third of the others' spread."""
+    covariance, sample = candidate.covariance, frames.take(np.arange(0, len(frames), 1 + len(frames) // 64))
+    features = covariance.descriptor.features(sample)
+    weight = covariance.spread(sample, features) / (3 * sample.info[HINT].std() + 1e-12)
+    size = np.linalg.norm(weight, 1 if covariance.kernel.manhattan else 2)
+    descriptor = Hinted(covariance.descriptor.name, covariance.descriptor, float(size))
+    classes = np.zeros((features.shape[1], 0)) if candidate.classes is None else candidate.classes
+    return Candidate(replace(covariance, descriptor=descriptor), block_diag(classes, 1.5))
 
 
 def _kernels(descriptor: Descriptor, pooling: str) -> tuple[str, ...]:

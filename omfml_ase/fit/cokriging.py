@@ -1,11 +1,14 @@
 """Co-kriging: each level is a regression on the composition and on cheaper levels, plus a kernel model of the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
 
+from omfml_ase.descriptors.hinted import HINT
+from omfml_ase.descriptors.pairs import PairDistances
 from omfml_ase.fit.calibration import calibrated_variance, choose_held_out, reach, rescaled
+from omfml_ase.fit.candidates import hinted
 from omfml_ase.fit.levels import Fit, Levels, jitter_notes
 from omfml_ase.fit.likelihood import Regression, Settings, span_of
 from omfml_ase.fit.matrix import Matrices
@@ -37,6 +40,8 @@ def cokriging(levels: Levels, search: Search) -> Fit:
     cheaper = [level for level in levels.labels if level != levels.target]
     fitted: list[_Fitted] = []
     for level in [*sorted(cheaper, key=lambda level: np.isnan(levels.labels[level][:count]).sum()), levels.target]:
+        if len(fitted) == 1:
+            search = _with_hints(levels, fitted[0], search)
         fitted.append(_fit_level(levels, level, fitted, search))
     stages = [own.stage for own in fitted]
     weights = {stage.level: weight for stage, weight in Expanded(stages).parts}
@@ -56,6 +61,19 @@ def cokriging(levels: Levels, search: Search) -> Fit:
         notes.append(f"Not used, since they add nothing to the other levels: {', '.join(unused)}.")
     shares = {own.stage.level: {"weight": weights.get(own.stage.level, 0.0), "mae": own.mae} for own in fitted}
     return Fit(stages, [own.settings for own in fitted], error, coefficients, notes, shares)
+
+
+def _with_hints(levels: Levels, first: _Fitted, search: Search) -> Search:
+    """For an intensive property of different molecules, later levels get the first one's value as a feature."""
+    observations, covariance = levels.observations, first.settings.covariance
+    one_molecule = isinstance(covariance.descriptor, PairDistances) or not covariance.descriptor.builtin
+    if covariance.pooling != "average" or one_molecule or search.sigma is not None:
+        return search
+    values = _regressors(levels, [first], np.arange(observations.value_count))[0][:, 0]
+    if first.mse > 0.5 * values.var():  # A value that cannot be predicted is no help at prediction.
+        return search
+    observations.frames = replace(observations.frames, info={HINT: values - first.stage.references[0]})
+    return replace(search, candidates=[hinted(own, observations.frames) for own in search.candidates])
 
 
 def _fit_level(levels: Levels, level: str, earlier: list[_Fitted], search: Search) -> _Fitted:

@@ -16,8 +16,9 @@ from qc_gen.base.frames import Array
 
 _STEP = 0.02  # Of the finite differences, in the logarithm of a setting.
 _NOISES = [1, 2]  # The coordinates that leave the kernel matrix as it is.
-# Weights so large that rounding moves a value by more than this, in eV, would spoil finite differences and MD.
-_ROUNDING = 1e-8
+# Large weights cancel in the kernel sum, and rounding then spoils finite differences. This bounds eps |weights|, in eV;
+# the noise in served values is about a tenth of it.
+_ROUNDING = 1e-7
 
 
 @dataclass
@@ -70,12 +71,10 @@ class Posterior:
         self.free = np.flatnonzero([sigma is None, noisy, noisy and self.matrices.part.gradients, *[True] * count])
         self.lower = np.array([math.log(0.1), math.log(1e-14), math.log(1e-14), *[-4.0] * count])
         self.upper = np.array([math.log(300.0), math.log(10.0), math.log(10.0), *[4.0] * count])
-        # The prior is weak on the width and the regularizations, and keeps the classes' scales within factors of e.
+        # The prior is weak on the width and the regularizations, and keeps the classes' scales within factors of two.
         self.prior_mean = np.array([1.5, -14.0, -14.0, *[0.0] * count])
-        self.prior_width = np.array([2.0, 12.0, 12.0, *[1.0] * count])
-        sites = self.covariance.sites(self.matrices.part.frames, self.matrices.features).values()
-        offsets = np.vstack([kind.points - kind.points.mean(axis=0) for kind in sites]) / self.covariance.factor
-        self.spread = np.abs(offsets).mean(axis=0) if self.covariance.kernel.manhattan else offsets.std(axis=0)
+        self.prior_width = np.array([2.0, 12.0, 12.0, *[0.7] * count])
+        self.spread = self.covariance.spread(self.matrices.part.frames, self.matrices.features)
 
     def start(self, near: Array | None = None) -> Optimum:
         """The best point of a coarse grid, or of a few regularizations around an earlier optimum."""
@@ -148,7 +147,7 @@ class Posterior:
         factor = Factor(matrix.copy, lambda _: np.where(is_gradient, noises[1], noises[0]))
         regression = Regression(factor, self.columns, self.labels)
         rounding = np.finfo(float).eps * np.linalg.norm(regression.weights * np.sqrt(diagonal * sizes[0]))
-        excess = math.log(max(rounding / self.tolerance, 1.0)) * math.sqrt(len(self.labels))
+        excess = math.log1p((rounding / self.tolerance) ** 2) * math.sqrt(len(self.labels)) / 2
         penalties = np.append((point - self.prior_mean) / self.prior_width, excess)
         cost = regression.deviance + 0.5 * penalties @ penalties + (1e6 if factor.jitter and fixed is None else 0.0)
         return Optimum(point, cost, penalties, Settings(covariance, noises[0], noises[1]), matrix, factor, regression)

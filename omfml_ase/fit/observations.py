@@ -8,6 +8,7 @@ from scipy.linalg import qr
 
 from omfml_ase.baseline import Baseline
 from omfml_ase.covariance import Covariance
+from omfml_ase.descriptors.hinted import HINT, Hinted
 from omfml_ase.stages import Expanded
 from omfml_ase.term import Term
 from qc_gen.base.frames import Array, Frames
@@ -81,7 +82,8 @@ class Observations:
         weights[rows] = solution
         frames = part.frames
         if covariance.descriptor.builtin:
-            frames = Frames(frames.numbers, frames.positions, frames.offsets)
+            hints = {HINT: frames.info[HINT]} if isinstance(covariance.descriptor, Hinted) else {}
+            frames = Frames(frames.numbers, frames.positions, frames.offsets, hints)
         slopes = weights[part.value_count :].reshape(-1, 3) if part.gradients else None
         return Term(covariance, frames, weights[: part.value_count].reshape(-1, self.width), slopes)
 

@@ -50,8 +50,8 @@ class Search:
             raise InputError(f"{level} has too few frames to choose a kernel: {len(frames)}. Give at least {needed}.")
 
         def posteriors(candidates: list[Candidate], share: float) -> list[Posterior]:
-            count = min(_affordable(own.covariance, observations, rows, frames) for own in candidates)
-            kept = np.isin(owners, frames[: max(int(share * count), min(count, 12))])
+            count = min(_affordable(own.covariance, observations, rows, frames, share) for own in candidates)
+            kept = np.isin(owners, frames[:count])
             part = observations, rows[kept], columns[kept], labels[kept]
             return [Posterior(own, self.sigma, self.regularization, *part) for own in candidates]
 
@@ -82,13 +82,14 @@ class Search:
 
 def _finalists(candidates: list[Candidate], optima: list[Optimum]) -> list[tuple[Candidate, Array]]:
     """The best candidate, and the best with another descriptor or, failing that, the second best; with their points."""
+    descriptors = [candidate.covariance.identity.partition(" ")[2] for candidate in candidates]
     first, *others = np.argsort([optimum.cost for optimum in optima], kind="stable")
-    others.sort(key=lambda index: candidates[index].covariance.descriptor == candidates[first].covariance.descriptor)
+    others.sort(key=lambda index: descriptors[index] == descriptors[first])
     return [(candidates[index], optima[index].point) for index in (first, *others[:1])]
 
 
-def _affordable(covariance: Covariance, observations: Observations, rows: Array, frames: Array) -> int:
-    """How many of the frames make a matrix that is built and factored in a few hundredths of a second, or tenths."""
+def _affordable(covariance: Covariance, observations: Observations, rows: Array, frames: Array, share: float) -> int:
+    """How many of the frames make a `share` of the largest matrix that is built and factored in a moment."""
     per_frame = np.bincount(observations.owners[rows], minlength=len(observations.frames))[frames]
     if covariance.descriptor.local:
         sizes = observations.frames.sizes[frames]
@@ -96,4 +97,4 @@ def _affordable(covariance: Covariance, observations: Observations, rows: Array,
     else:
         copies = 1 if covariance.permutations is None else len(covariance.permutations)
         work = per_frame * math.sqrt(copies) / 3000
-    return max(int((np.cumsum(np.maximum(work, per_frame / _ROWS)) <= 1).sum()), min(len(frames), MIN_FRAMES))
+    return max(int((np.cumsum(np.maximum(work, per_frame / _ROWS)) <= share).sum()), 2 * MIN_FRAMES)
