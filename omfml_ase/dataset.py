@@ -164,7 +164,7 @@ class Dataset:
         return self.masked(masks, wanted).take(np.flatnonzero(np.any(list(masks.values()), axis=0)))
 
     def masked(self, masks: Mapping[str, Array], forces: Iterable[str]) -> "Dataset":
-        """All frames, with the labels of some levels where their `masks` are true, and the `forces` of some of those."""
+        """All frames, with the labels of some levels where their `masks` are true, and some of their `forces`."""
         return replace(
             self,
             values={level: _masked(self.values[level], mask) for level, mask in masks.items()},
