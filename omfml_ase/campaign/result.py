@@ -1,0 +1,50 @@
+"""What a way of choosing labels hands back."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from omfml_ase.campaign.labels import Labels
+from omfml_ase.dataset import Dataset
+from omfml_ase.fit.search import MIN_FRAMES
+from omfml_ase.model import Model
+from qc_gen.base.errors import InputError
+from qc_gen.base.frames import Array, Frames
+
+
+@dataclass
+class Result:
+    """A model, what it was trained on, labelled frames that it has never seen, and what the user should know."""
+
+    model: Model
+    data: Dataset
+    held_out: Frames
+    notes: list[str] = field(default_factory=list)
+
+
+def training_set(labels: Labels, name: str, allowed: Mapping[str, Array], forces: Collection[str]) -> Dataset:
+    """The labels of a property on the frames that are `allowed` for each level, with the `forces` of some levels."""
+    frames = labels.frames
+    info = dict(frames.info)
+    for level, indices in allowed.items():
+        known = labelled(labels, name, level, indices, MIN_FRAMES)
+        key = f"{name}@{level}"
+        info[key] = np.full_like(frames.info[key], np.nan)
+        info[key][known] = frames.info[key][known]
+    used = np.unique(np.concatenate(list(allowed.values())))
+    frames = replace(frames, info=info).take(used)
+    forces = [
+        own for own in allowed if own in forces and (frames.has(f"forces@{own}") & frames.has(f"{name}@{own}")).any()
+    ]
+    return Dataset.read(frames, name, list(allowed), forces=forces)
+
+
+def labelled(labels: Labels, name: str, level: str, indices: Array, fewest: int) -> Array:
+    """Those of the frames that have the label. If there are not the `fewest` needed, the error says why."""
+    known = indices[labels.frames.has(f"{name}@{level}")[indices]]
+    if len(known) < fewest:
+        causes = [cause for (_, own), cause in labels.failures.items() if own == level]
+        remedy = f"It failed: {causes[0]}. Choose another level." if causes else "Give more frames."
+        raise InputError(f"{level} has {name} labels on {len(known)} frames, and {fewest} are needed. {remedy}")
+    return known
