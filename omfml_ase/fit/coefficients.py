@@ -29,6 +29,11 @@ def coefficient_fit(name: str | float) -> CoefficientFit:
     return partial(_least_norm, power)
 
 
+def free_columns(design: Array) -> Array:
+    """The baseline's columns, fitted along with the coefficients; zeros where the labels are too few for that."""
+    return design * (len(design) > 4 * np.linalg.matrix_rank(design))
+
+
 def cross_validated(
     fit: CoefficientFit, predictions: Array, free: Array, labels: Array, signs: Array, blocks: Array
 ) -> Array:
