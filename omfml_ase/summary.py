@@ -29,7 +29,7 @@ def describe(model: Model) -> str:
     for level, count in info["counts"].items():
         forces = f", {info['force_counts'][level]} with forces" if level in info["force_counts"] else ""
         lines.append(f"  {level}: {count} frames{forces}")
-    lines += ["Kernels:", *(f"  {level}: {_kernel(own)}" for level, own in info["kernels"].items())]
+    lines += ["Kernels:", *(f"  {level}: {describe_kernel(own)}" for level, own in info["kernels"].items())]
     if len(info["counts"]) > 1 and info["coefficients"]:
         lines.append("Coefficients:")
         for record in info["coefficients"]:
@@ -38,7 +38,8 @@ def describe(model: Model) -> str:
     return "\n".join([*lines, *info["notes"], f"Expected mean absolute error: {milli(info['error'], model.unit)}"])
 
 
-def _kernel(own: Mapping[str, Any]) -> str:
+def describe_kernel(own: Mapping[str, Any]) -> str:
+    """A `Settings.record`, in a line."""
     parts = [f"{own['kernel']} on {own['descriptor']}", f"sigma {own['sigma']:.4g}"]
     parts += ["a width per class of feature"] * own["class_widths"]
     parts += [f"{own['permutations']} permutations"] * (own["permutations"] > 1)
