@@ -118,7 +118,5 @@ class Dispatcher:
 
 
 def _outcome(future: Future[list[Result]]) -> list[Result]:
-    if future.cancelled():
-        raise ConnectionError("The executor dropped its tasks; has the scheduler stopped? Run again to resume.")
     # Dask blames a task whose workers keep disappearing. Jobs run in processes of their own, so it is not at fault.
     return [] if type(future.exception()).__name__ == "KilledWorker" else future.result()

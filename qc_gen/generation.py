@@ -19,6 +19,7 @@ from qc_gen.base.resources import available_cores
 from qc_gen.base.store import Contents, Failure, Store
 from qc_gen.dispatch import Dispatcher
 from qc_gen.jobs import Result
+from qc_gen.levels import XTB
 from qc_gen.merging import Extension, extended, flag_jumps
 from qc_gen.nesting import in_shard, nested_sets, ranking
 from qc_gen.preflight import check_room, resolve_levels
@@ -186,7 +187,8 @@ def _prepare(
         return Dispatcher(Work(contents, groups, rank), remote.executor, remote.window, limits)
     cores, (free_memory, scratch) = available_cores(), room()
     workers = min(count, machines.workers or max(1, cores // (machines.threads or 1)))
-    pool.start(run, min(workers, max(1, free_memory // 2**29)))
+    only_xtb = all(job[0][0] in XTB for group in groups for job in group.chain)
+    pool.start(min(workers, free_memory // 2**29), f"qc_gen.engine.{'xtb' if only_xtb else 'calculation'}")
     resolve_levels(contents, groups, run)
     largest = check_room(contents, groups, min(memory or free_memory, free_memory), scratch)
     fitting = min(free_memory / (memory or largest.memory), scratch / max(largest.scratch, 1))

@@ -88,9 +88,11 @@ def _in_block(features: Array, values: Array) -> Iterator[tuple[int, int, float]
         inverse = inverse - np.outer(inverse[worst], inverse[worst]) / inverse[worst, worst]
         inverse, rows = np.delete(np.delete(inverse, worst, 0), worst, 1), np.delete(rows, worst)
     spread = np.sqrt(np.mean(_deviations(inverse, values[rows]) ** 2))
+    # Between isomers, the difference itself varies by more than any model of a few frames can follow.
+    least = max(MIN_SIZE, 2 * np.std(values[rows, 1] - values[rows, 0]))
     for row, residuals, precision in suspects:
         size = abs(residuals[1] - residuals[0])
-        if size > MIN_SIZE and size * np.sqrt(precision) > MIN_DEVIATIONS * spread:
+        if size > least and size * np.sqrt(precision) > MIN_DEVIATIONS * spread:
             yield row, int(np.abs(residuals).argmax()), round(float(size), 3)
 
 

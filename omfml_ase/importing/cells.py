@@ -5,11 +5,13 @@ import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from omfml_ase.importing.units import is_unit
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import open_text
 from qc_gen.base.frames import Array
@@ -143,16 +145,22 @@ def _is_comment(row: list[str]) -> bool:
 
 
 def _header(above: dict[int, list[str]], width: int, delimiter: str | None) -> tuple[int, list[str]]:
-    """The header's line and cells: the fullest, and then the last, of the rows `above` the first number."""
-    candidates = {}
+    """Where the header ends, and its cells: the last of the fullest rows `above` the first number, with its units."""
+    candidates, units = {}, {}
     for line, row in above.items():
         cells = [row[0].lstrip("# "), *row[1:]] if _is_comment(row) else row
         if delimiter is None:
             cells = [" ".join(cells).strip()] if width == 1 else list(filter(None, cells))
+        bare = [cell.strip("()[]") for cell in cells]
+        if candidates and any(bare) and all(map(is_unit, filter(None, bare))):
+            units[line] = bare
         # A comment is a header only if it names every column; above a single one it is just a remark.
-        if any(cells) and (not _is_comment(row) or len(cells) == width > 1):
+        elif any(cells) and (not _is_comment(row) or len(cells) == width > 1):
             candidates[line] = cells
     if not candidates:
         return 0, []
     line = max(candidates, key=lambda line: (min(sum(map(bool, candidates[line])), width - 1), line))
+    if line + 1 in units:
+        pairs = zip_longest(candidates[line], units[line + 1], fillvalue="")
+        return line + 1, [f"{name} ({unit})" if unit else name for name, unit in pairs]
     return line, candidates[line]

@@ -125,14 +125,21 @@ def _aligned(table: Table, frames: Frames, rows: slice | None) -> Table:
             raise InputError(f"{table.path} has {len(table.rows)} rows, so --rows cannot end at {rows.stop}.")
         table = table.keep(range(len(table.rows))[rows])
     if len(table.rows) != len(frames):
-        raise InputError(
-            f"{table.path} has {len(table.rows)} rows{' in that range' if rows else ''}, but there are {len(frames)} "
-            "frames. Each frame needs one row, with empty cells where it was not computed. If the frames are a range "
-            "of the rows, give it as --rows START:STOP, counting from 0 below the header."
-        )
+        raise _miscounted(table, len(frames))
     if "name" in keys and "name" in frames.info:
         return _by_name(table, keys["name"], frames.info["name"].tolist())
     return _by_number(table, keys["frame"]) if "frame" in keys else table
+
+
+def _miscounted(table: Table, frames: int) -> InputError:
+    empty = [line for line, cells in zip(table.lines, table.rows, strict=True) if not any(cells)]
+    counted = f" The rows are lines {table.lines[0]} to {table.lines[-1]}" if table.rows else ""
+    counted += f", and empty ones such as line {empty[0]} count." if empty else "." * bool(counted)
+    return InputError(
+        f"{table.path} has {len(table.rows)} rows, but there are {frames} frames.{counted} Each frame needs one row, "
+        "with empty cells where it was not computed. If the frames are a range of the rows, give it as "
+        "--rows START:STOP, counting from 0 below the header."
+    )
 
 
 def _by_name(table: Table, place: int, names: list[str]) -> Table:

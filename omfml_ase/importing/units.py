@@ -1,6 +1,7 @@
 """Units and names, as users write them."""
 
 import re
+import unicodedata
 
 from ase import units
 
@@ -65,14 +66,17 @@ def split_unit(heading: str) -> tuple[str, str | None]:
     match = re.fullmatch(r"(.*?)\s*[(\[]([^()\[\]]+)[)\]]", heading) or re.fullmatch(
         r"(.+?)\s*[ _/]\s*(\S{2,})", heading
     )
-    if match and lookup(match[2], ENERGY | TIME | {"fs": 1, "ps": 1, "nm": 1}) is not None:
-        return match[1], match[2]
-    return heading, None
+    return (match[1], match[2]) if match and is_unit(match[2]) else (heading, None)
+
+
+def is_unit(text: str) -> bool:
+    """Whether a table may mean a unit by this. Wavelengths count, so that they are never taken for energies."""
+    return lookup(text, ENERGY | TIME | {"fs": 1, "ps": 1, "nm": 1}) is not None
 
 
 def key_part(kind: str, text: str) -> str:
     """The name of a level or a property as it is stored: lower case, with hyphens for spaces."""
-    name = "-".join(text.lower().split())
+    name = "-".join(unicodedata.normalize("NFKC", text).lower().split())
     if not name or re.search(r"[:@=\ufffd]", name) or not name.isprintable():
         raise InputError(f"{text!r} cannot be the name of a {kind}. Give one without ':', '@' or '=' (--{kind}).")
     return name

@@ -6,13 +6,14 @@ import numpy as np
 from ase import units
 from numpy.typing import ArrayLike
 from scipy import fft
+from scipy.signal.windows import parzen
 
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array
 
 HBAR = units._hbar / units._e * 1e15  # eV fs
 WAVENUMBER = HBAR / units.invcm  # cm^-1 per rad/fs
-MAX_LAG = 2000.0  # fs, by default; peaks are then 17 cm^-1 wide
+MAX_LAG = 2000.0  # fs, by default; peaks are then 21 cm^-1 wide
 MIN_FRAMES = 16
 # N_A / (12 eps_0 c^2), from (e Angstrom / fs)^2 / eV to km/mol.
 _INTENSITY = units._Nav / (12 * units._eps0 * units._c**2) * units._e * 1e10 / 1e3
@@ -67,13 +68,14 @@ def _lagged_sums(series: Array, lags: int) -> Array:
 
 
 def cosine_transform(correlation: Curve, duration: float = 0.0) -> Curve:
-    """S(w) = integral from 0 to T of C(t) cos^2(pi t / 2T) cos(wt) dt, against w in rad/fs up to pi / timestep.
+    """S(w) = integral from 0 to T of C(t) W(t) cos(wt) dt, against w in rad/fs up to pi / timestep.
 
-    The grid of w is fine enough to follow the peaks, and to transform back to times up to `duration`.
+    W is Parzen's window, which puts no negative lobes beside a peak. The grid of w is fine enough to follow the peaks,
+    and to transform back to times up to `duration`.
     """
     times, values = correlation
     size = max(4 * (len(times) - 1), int(2 * duration / times[1]))
-    windowed = values * np.cos(np.pi * times / (2 * times[-1])) ** 2
+    windowed = values * parzen(2 * len(times) - 1)[len(times) - 1 :]
     return Curve(np.linspace(0, np.pi / times[1], size + 1), fft.dct(windowed, type=1, n=size + 1) * times[1] / 2)
 
 

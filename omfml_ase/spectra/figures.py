@@ -12,7 +12,6 @@ from omfml_ase.spectra.series import Series
 from qc_gen.base.frames import Array
 
 _WAVENUMBER = "Wavenumber (cm$^{-1}$)"
-_SHOWN_MOLECULES = 3
 _SHAPES = {"ensemble": "Ensemble", "cumulant": "Second-order cumulant"}
 
 
@@ -21,11 +20,11 @@ def series_figure(series: Series, values: Array, label: str, density: Array, edg
     """The (frames, molecules) `values` against time, beside their histogram."""
     figure, (course, histogram) = new_figure(1, 2, panel=(3.5, 3.0), sharey=True, width_ratios=(4, 1))
     x, name = (series.frames, "Frame") if series.times is None else (series.times / 1000, "Time (ps)")
-    course.plot(x, values[:, :_SHOWN_MOLECULES], linewidth=0.5)
+    course.plot(x, values[:, 0], linewidth=0.5)
     course.set(xlabel=name, ylabel=literal(label[0].upper() + label[1:]))
     course.margins(x=0)
-    if values.shape[1] > _SHOWN_MOLECULES:
-        course.set_title(f"The first {_SHOWN_MOLECULES} of {values.shape[1]} molecules")
+    if values.shape[1] > 1:
+        course.set_title(f"The first of {values.shape[1]} molecules")
         histogram.set_title("All")
     histogram.stairs(density, edges, orientation="horizontal", fill=True, alpha=0.7)
     histogram.set(xlabel="Density")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from omfml_ase.importing.cells import Table, read_table
+from omfml_ase.importing.cells import Table, is_number, read_table
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import PathLike
 from qc_gen.base.frames import Array
@@ -53,8 +53,9 @@ def read_series(path: PathLike, timestep: float | None = None) -> Series:
     """Read the table. `timestep`, the fs between consecutive frame numbers, replaces its time stamps."""
     table = read_table(Path(path))
     table = table.keep(row for row, cells in enumerate(table.rows) if any(cells))
-    header = [name.lower() for name in table.header]
+    header = ["_".join(name.lower().split()) for name in table.header]
     places = [place for place, name in enumerate(header) if not _NOT_VALUES.fullmatch(name)]
+    places = [place for place in places if any(map(is_number, table.column(place)))]
     if "frame" not in header or not places:
         raise InputError(f"{path} needs a frame column and a column of values, as omfml predict writes them.")
     property = _property([header[place] for place in places], path)

@@ -341,15 +341,18 @@ def _read_levels(connection: sqlite3.Connection) -> dict[str, dict[str, Any]]:
 
 
 def _read_frames(connection: sqlite3.Connection) -> Frames:
-    count, last = connection.execute("SELECT count(*), max(id) FROM systems").fetchone()
-    if count != last:
-        raise ValueError("another program has deleted rows")
+    # Other tables refer to frames by their place. Our keys have a dash, and ASE's own have none.
+    ours = connection.execute("SELECT count(*) FROM systems WHERE unique_id LIKE '%-%'").fetchone()
+    if ours != connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'systems'").fetchone():
+        raise ValueError("another program has added or deleted rows")
     cursor = connection.execute("SELECT numbers, positions, data FROM systems ORDER BY id")
     return Frames.concatenate([_frames_of(rows) for rows in iter(lambda: cursor.fetchmany(_ROWS_AT_ONCE), [])])
 
 
 def _frames_of(rows: list[Any]) -> Frames:
     numbers, positions, data = zip(*rows, strict=True)
+    if None in numbers or None in positions or None in data:
+        raise ValueError("a row is incomplete")
     sizes = np.fromiter(map(len, numbers), int) // 4
     frames = Frames(
         np.frombuffer(b"".join(numbers), "<i4").astype(int),

@@ -7,8 +7,9 @@ from pyscf import tdscf
 from pyscf.cc import eom_rccsd
 
 from qc_gen.base.frames import Array
-from qc_gen.engine.davidson import EXTRA_ROOTS, UNSTABLE, Response, lowest_roots
+from qc_gen.engine.davidson import EXTRA_ROOTS, UNSTABLE, lowest_roots
 from qc_gen.engine.reference import scf_gradient
+from qc_gen.engine.response import response_problem
 from qc_gen.jobs import NoResult
 from qc_gen.levels import Level
 
@@ -25,30 +26,12 @@ def linear_response(reference: Any, level: Level, count: int) -> Any:
     energies, filled = reference.mo_energy, reference.mo_occ > 0
     gaps = energies[~filled] - energies[filled, None]
     _require_states(gaps.size, count)
-    response, diagonal, start = _direct_problem(states, level, gaps.ravel(), count)
-    roots, sums, differences = lowest_roots(
-        response, diagonal, start, count, 10.0 ** (-level.conv / 2), 2 * level.cycles
-    )
+    problem = response_problem(states, gaps, count, with_b=level.method == "td")
+    roots, sums, differences = lowest_roots(*problem, count, 10.0 ** (-level.conv / 2), 2 * level.cycles)
     # PySCF normalizes X.X - Y.Y to a half.
     x, y = ((sums + sign * differences).reshape(count, *gaps.shape) / 8**0.5 for sign in (1, -1))
     pairs = list(zip(x, y if level.method == "td" else [0] * count, strict=True))
     return states.set(e=roots, xy=pairs, nstates=count, converged=[True] * count)
-
-
-def _direct_problem(states: Any, level: Level, gaps: Array, count: int) -> tuple[Response, Array, Array]:
-    """The problem from PySCF's products, which need little memory."""
-    product = states.gen_vind()[0]
-
-    def response(vectors: Array) -> tuple[Array, Array]:
-        if level.method == "tda":
-            return (product(vectors),) * 2
-        a, minus_b = np.hsplit(product(np.hstack([vectors, np.zeros_like(vectors)])), 2)
-        return a - minus_b, a + minus_b
-
-    lowest = np.argsort(gaps)[: 2 * count + 4 * EXTRA_ROOTS]
-    start = np.zeros((len(lowest), len(gaps)))
-    start[np.arange(len(lowest)), lowest] = 1
-    return response, gaps, start
 
 
 def response_gradient(states: Any, level: Level) -> Array:

@@ -4,6 +4,7 @@ import re
 from functools import cache, lru_cache
 from typing import Any
 
+import pyscf
 from ase.data import chemical_symbols
 from pyscf import gto
 from pyscf.lib.exceptions import BasisNotFoundError
@@ -14,6 +15,8 @@ from qc_gen.levels import Level
 
 # Every initial guess would search the large ANO file again, which takes longer than a small SCF.
 gto.basis.load = cache(gto.basis.load)
+# Any `getattr` that misses on a PySCF object imports the module of this name, and with it all of PySCF: 0.6 s.
+pyscf.__all__ = []
 
 _ECP_FAMILY = re.compile(r"ccecp(?:he|reg|28|36)?|bfd")
 

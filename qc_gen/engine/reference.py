@@ -1,5 +1,6 @@
 """The SCF: restricted for singlets, unrestricted otherwise, and always from PySCF's atomic guess."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,46 @@ from qc_gen.jobs import NoResult
 from qc_gen.levels import Level
 
 
-def integrals(mol: Any, omega: float = 0.0) -> Array | None:
-    """The two-electron integrals (long-range ones for `omega` above 0), if they fit in a third of the memory."""
-    if mol.nao**4 > mol.max_memory * 1e6 / 3:
-        return None
-    with mol.with_range_coulomb(omega):
-        return mol.intor("int2e", aosym="s8")
+def integrals(mol: Any) -> Array | None:
+    """The two-electron integrals, if they fit in a quarter of the memory."""
+    return mol.intor("int2e", aosym="s8") if mol.nao**4 < mol.max_memory * 1e6 / 4 else None
+
+
+class _StoredLongRange:
+    """Keeps a range-separated functional's integrals beside the plain ones. PySCF computes them anew in every cycle."""
+
+    mol: Any
+    _eri: Array | None
+    _long_range: Array | None = None
+
+    def long_range(self, omega: float) -> Array:
+        """The integrals of erf(omega r) / r, for the functional's one omega."""
+        if self._long_range is None:
+            with self.mol.with_range_coulomb(omega):
+                self._long_range = self.mol.intor("int2e", aosym="s8")
+        return self._long_range
+
+    def get_jk(
+        self,
+        mol: Any = None,
+        dm: Any = None,
+        hermi: int = 1,
+        with_j: bool = True,
+        with_k: bool = True,
+        omega: Any = None,
+    ) -> Any:
+        if self._eri is None or not omega:
+            return super().get_jk(mol, dm, hermi, with_j, with_k, omega)  # type: ignore[misc]
+        eri = self.long_range(omega) if omega > 0 else self._eri - self.long_range(-omega)
+        return scf.hf.dot_eri_dm(eri, dm, hermi, with_j, with_k)
+
+
+@cache
+def _kohn_sham(unrestricted: bool) -> type:
+    from pyscf import dft
+
+    base = dft.uks.UKS if unrestricted else dft.rks.RKS
+    return type(base.__name__, (_StoredLongRange, base), {})
 
 
 def mean_field(mol: Any, level: Level) -> Any:
@@ -23,9 +58,7 @@ def mean_field(mol: Any, level: Level) -> Any:
     if level.functional == "hf":
         solver = scf.uhf.UHF(mol) if mol.spin else scf.hf.RHF(mol)
     else:
-        from pyscf import dft
-
-        solver = (dft.uks.UKS if mol.spin else dft.rks.RKS)(mol, xc=level.functional)
+        solver = _kohn_sham(mol.spin > 0)(mol, xc=level.functional)
         solver.grids.level = level.grid
     # Correlation energies, forces and orbital energies are linear in the orbital gradient, so it is converged too.
     solver.set(conv_tol=10.0**-level.conv, conv_tol_grad=10.0 ** (-level.conv / 2 - 1), max_cycle=level.cycles)
@@ -36,6 +69,7 @@ def converged_scf(mol: Any, level: Level, eri: Array | None, field: tuple[float,
     """A converged SCF, by DIIS, else with a level shift, else by Newton's method; optionally in an electric `field`."""
     solver = mean_field(mol, level)
     solver._eri = eri
+    solver._is_mem_enough = lambda: False  # PySCF is not to store what `integrals` found too large
     if field:
         core = solver.get_hcore() + np.tensordot(field, mol.intor("int1e_r"), 1)
         solver.get_hcore = lambda *_: core

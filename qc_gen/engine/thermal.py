@@ -4,12 +4,12 @@ None in place of positions stands for an attempt in which bonds broke or formed,
 """
 
 from collections.abc import Callable, Iterator
-from itertools import chain, repeat
 
 import numpy as np
 from ase import Atoms, units
 from ase.data import atomic_masses
 from scipy.linalg import null_space
+from scipy.spatial.distance import pdist, squareform
 from scipy.spatial.transform import Rotation
 
 from qc_gen.base.frames import Array
@@ -25,22 +25,26 @@ SETTLING_FRAMES = 4
 # Barriers, in kT, that a long simulation may cross. Higher ones, such as a double bond's, are left standing.
 BARRIER = 20.0
 TURNS_PER_FRAME = 3
-# In eV/A^2: the springs that hold a frame near its place on a path, across the path and along it.
-SPRING_ACROSS, SPRING_ALONG = 1.0, 50.0
+# In eV: the springs that hold a frame near its place on a path, across the path and along it.
+SPRING_ACROSS, SPRING_ALONG = 3.0, 300.0
 # Straight displacements along softer modes would stretch bonds, so those are sampled as if they were this stiff.
 SOFTEST_MODE = 200 * units.invcm
 HBAR = units._hbar * units.J * units.second
 
-Forces = Callable[[Array], tuple[float, Array]]
+Forces = Callable[[Array], Array]
 
 
-def _segment(forces: Forces, positions: Array, kt: float, rng: np.random.Generator) -> Array:
+def _segment(
+    forces: Forces, positions: Array, kt: float, rng: np.random.Generator, bonds: Bonds | None = None
+) -> Array:
     """Velocity Verlet from fresh thermal velocities, for a random time, so that no mode stays in step."""
     velocities = rng.normal(scale=np.sqrt(kt / MASS), size=positions.shape)
     velocities -= velocities.mean(axis=0)
     for step in range(rng.integers(*STEPS)):
-        velocities += forces(positions)[1] * (TIME_STEP / MASS * (1 if step else 0.5))
+        velocities += forces(positions) * (TIME_STEP / MASS * (1 if step else 0.5))
         positions = positions + TIME_STEP * velocities
+        if bonds and step % 8 == 7 and bonds.changed(positions):
+            break  # the SCF of the fragments is slow, and the frame is lost anyway
     return positions
 
 
@@ -50,11 +54,11 @@ def _turn(
     """A Metropolis move at `heat` times the temperature that turns one bond, unless a high barrier is in the way."""
     first, second, side = torsion
     axis, angle = positions[second] - positions[first], rng.uniform(-np.pi, np.pi)
-    energies, turned = [surface(positions)[0]], positions.copy()
+    energies, turned = [surface.energy(positions)], positions.copy()
     for part in np.linspace(0, angle, 2 + int(abs(angle) / np.radians(30)))[1:]:
         rotation = Rotation.from_rotvec(axis * part / np.linalg.norm(axis))
         turned[side] = rotation.apply(positions[side] - positions[first]) + positions[first]
-        energies.append(surface(turned)[0])
+        energies.append(surface.energy(turned))
         if max(energies) > min(energies[0], energies[-1]) + BARRIER * kt:
             return positions
     return turned if energies[-1] - energies[0] < heat * kt * rng.exponential() else positions
@@ -70,7 +74,7 @@ def dynamics(start: Job, count: int, temperature: float, seed: tuple[int, ...], 
         try:
             for index in rng.permutation(len(torsions))[:TURNS_PER_FRAME]:
                 trial = _turn(surface, trial, torsions[index], kt, 3.0 if broad else 1.0, rng)
-            trial = _segment(surface, trial, kt * (rng.uniform(1, 2) if broad else 1), rng)
+            trial = _segment(surface.forces, trial, kt * (rng.uniform(1, 2) if broad else 1), rng, bonds)
         except NoResult:
             yield None
             continue
@@ -82,20 +86,29 @@ def dynamics(start: Job, count: int, temperature: float, seed: tuple[int, ...], 
                 yield positions
 
 
-def along_path(
-    start: Job, anchors: Array, tangents: Array, temperature: float, seed: tuple[int, ...]
-) -> Iterator[Array]:
-    """One frame near each of the `anchors`, by umbrella sampling. `tangents` have unit length."""
-    rng, surface, shift = np.random.default_rng(seed), Surface(start), np.zeros_like(anchors[0])
-    for number, index in enumerate(chain(repeat(0, SETTLING_FRAMES), range(len(anchors)))):
+def along_path(start: Job, anchors: Array, tangents: Array, temperature: float, seed: tuple) -> Iterator[Array]:
+    """One frame near each of the `anchors` of a path, by umbrella sampling."""
+    rng, surface = np.random.default_rng(seed), Surface(start)
+    for positions, tangent in zip(anchors, tangents, strict=True):
+        forces = _umbrella(surface, positions, tangent)
+        for _ in range(SETTLING_FRAMES):
+            positions = _segment(forces, positions, units.kB * temperature, rng)
+        yield positions
 
-        def restrained(positions: Array, anchor: Array = anchors[index], tangent: Array = tangents[index]) -> tuple:
-            (energy, forces), away = surface(positions), positions - anchor
-            return energy, forces - SPRING_ACROSS * away - SPRING_ALONG * np.vdot(away, tangent) * tangent
 
-        shift = _segment(restrained, anchors[index] + shift, units.kB * temperature, rng) - anchors[index]
-        if number >= SETTLING_FRAMES:
-            yield anchors[index] + shift
+def _umbrella(surface: Surface, anchor: Array, tangent: Array) -> Forces:
+    """The forces with springs on the logarithms of all distances, which a rotation of the molecule cannot relax."""
+    centre = np.log(pdist(anchor))
+    along = np.log(pdist(anchor + 1e-3 * tangent)) - centre
+    along /= np.linalg.norm(along)
+
+    def forces(positions: Array) -> Array:
+        distances = pdist(positions)
+        away = np.log(distances) - centre
+        pulls = squareform((SPRING_ACROSS * away + SPRING_ALONG * (away @ along) * along) / distances**2)
+        return surface.forces(positions) - pulls.sum(axis=1)[:, None] * positions + pulls @ positions
+
+    return forces
 
 
 def relaxed(start: Job, fmax: float = 0.01) -> Iterator[Array]:
@@ -136,7 +149,9 @@ def _normal_modes(minimum: Job) -> tuple[Array, Array]:
     """hbar w in eV, and (3 atoms, modes) displacements per unit of mass-weighted coordinate."""
     surface, positions, step = Surface(minimum, accuracy=0.01), minimum.positions, 0.005
     shifts = step * np.eye(positions.size).reshape(-1, *positions.shape)
-    hessian = np.array([(surface(positions - d)[1] - surface(positions + d)[1]).ravel() for d in shifts]) / (2 * step)
+    hessian = np.array([(surface.forces(positions - d) - surface.forces(positions + d)).ravel() for d in shifts]) / (
+        2 * step
+    )
     roots = np.repeat(np.sqrt(atomic_masses[minimum.numbers]), 3)
     centred = positions - positions.mean(axis=0)
     rigid = [motion.ravel() * roots for axis in np.eye(3) for motion in (0 * centred + axis, np.cross(axis, centred))]

@@ -68,12 +68,19 @@ class Surface:
         self._start, self._settings = start, {"accuracy": accuracy}
         self._calculator, self._result = converged_xtb(start, "gfn2-xtb", self._settings)
 
-    def __call__(self, positions: Array) -> tuple[float, Array]:
-        """The energy and the forces."""
+    def energy(self, positions: Array) -> float:
+        """In eV."""
+        return float(self._at(positions)["energy"]) * Hartree
+
+    def forces(self, positions: Array) -> Array:
+        """In eV/A."""
+        return self._at(positions)["gradient"] * (-Hartree / Bohr)
+
+    def _at(self, positions: Array) -> Any:
         try:
             self._calculator.update(positions / Bohr)
             self._calculator.singlepoint(self._result)
         except RuntimeError:
             job = self._start._replace(positions=positions)
             self._calculator, self._result = converged_xtb(job, "gfn2-xtb", self._settings)
-        return float(self._result["energy"]) * Hartree, self._result["gradient"] * (-Hartree / Bohr)
+        return self._result

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -64,9 +64,14 @@ class Remote:
         rooms = self._client.run(room, on_error="ignore").values() if self._client else []
         return max(rooms, default=(float("inf"), float("inf")))
 
+    @property
+    def connected(self) -> bool:
+        """False once a Dask client has lost its scheduler."""
+        return self._client is None or self._client.status == "running"
+
     def stop(self, run: str) -> None:
         """Kill the jobs that are still running."""
-        if self._client and self._client.status == "running":
+        if self._client and self.connected:
             with suppress(OSError):
                 self._client.run(pool.stop, run, on_error="ignore", callback_timeout=5)
 
@@ -85,4 +90,9 @@ def remote_executor(run: str, scheduler: str | None, executor: Any) -> Iterator[
                 ) from error
         remote = Remote(executor)
         stack.callback(remote.stop, run)
-        yield remote
+        try:
+            yield remote
+        except Exception as error:
+            if remote.connected and not isinstance(error, CancelledError):
+                raise
+            raise ConnectionError("The scheduler or executor has stopped. Run again to resume.") from error

@@ -44,11 +44,11 @@ def borrowed(run: str, threads: int = 1) -> Iterator[Worker]:
                 worker.close()
 
 
-def start(run: str, count: int, threads: int = 1) -> None:
-    """Have `count` workers ready, so that they start side by side."""
+def start(count: int, module: str) -> None:
+    """Have `count` workers of one thread, and let the new ones import `module` side by side."""
     with _lock:
-        if run not in _stopped:
-            _idle[:0] = [Worker(threads) for _ in range(count - len(_idle))]
+        while len(_idle) < count:
+            _idle.insert(0, Worker(1, module))
 
 
 def stop(run: str) -> None:

@@ -58,16 +58,16 @@ def _environment(threads: int, scratch: str) -> dict[str, str]:
 
 
 class Worker:
-    """A process with a fixed number of threads and a scratch folder of its own."""
+    """A process with a fixed number of threads and a scratch folder of its own. It imports `modules` at once."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, *modules: str) -> None:
         self.threads, self._born = threads, time.monotonic()
         self._scratch = tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-", dir=scratch_root())
         self._log = Path(self._scratch, "stderr")
         self._connection, theirs = Pipe()
         with theirs, self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "qc_gen.workers.serve", str(theirs.fileno()), self._scratch],
+                [sys.executable, "-m", "qc_gen.workers.serve", str(theirs.fileno()), self._scratch, *modules],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=log,

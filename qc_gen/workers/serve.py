@@ -42,11 +42,13 @@ def _follow_parent(scratch: str) -> None:
     _leave(scratch)
 
 
-def main(descriptor: str, scratch: str) -> None:
-    """Serve on the socket with this file descriptor, and remove the scratch folder at the end."""
+def main(descriptor: str, scratch: str, *modules: str) -> None:
+    """Import `modules`, serve on the socket with this file descriptor, and remove the scratch folder at the end."""
     threading.Thread(target=_follow_parent, args=(scratch,), daemon=True).start()
     with suppress(OSError):  # when memory runs out, Linux is to end a worker rather than the parent
         Path("/proc/self/oom_score_adj").write_text("1000")
+    for module in modules:
+        importlib.import_module(module)
     with suppress(EOFError, OSError):
         serve(Connection(int(descriptor)))
     _leave(scratch)

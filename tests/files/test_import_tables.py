@@ -51,6 +51,7 @@ SAME = {
     "thousands": HEADER + "".join(ROWS).replace("-2067.125", '"-2,067.125"'),
     "typeset minus": CLEAN.replace("-", "\u2212"),
     "units in the header": CLEAN.replace("HF,CCSD(T)", "HF (eV),CCSD(T) [eV]"),
+    "a row of units": HEADER + ",(eV),eV\n" + "".join(ROWS),
     "keys in the header": CLEAN.replace("HF,CCSD(T)", "energy@HF,energy@CCSD(T)"),
     "sorted by another column": HEADER + "".join(reversed(ROWS)),
     "by name": "name,HF,CCSD(T)\nd,-2067.75,\na,-2067.125,-2074.5\nb,-2067.25,\nc,-2067.5,-2074.75\n",

@@ -14,7 +14,7 @@ ENERGY_TOLERANCE = 1e-5  # eV
 FORCE_TOLERANCE = 1e-3  # eV/A, against central differences
 
 
-def rattled(name, count=1, size=0.03, seed=0, **info):
+def rattled(name, /, count=1, size=0.03, seed=0, **info):
     rng, start = np.random.default_rng(seed), molecule(name)
     return [Atoms(start.numbers, rng.normal(start.positions, size), info=dict(info)) for _ in range(count)]
 

@@ -52,6 +52,8 @@ def test_coupled_cluster_and_the_levels_under_it(tmp_path, atoms, settings):
         (WATER, "r2scan-d4/6-31g~grid1~df"),
         (WATER, "cam-b3lyp/6-31g*~grid1~cart"),
         (AMINO, "wb97x/6-31g~grid1"),
+        (WATER, "hse06/6-31g~grid1"),
+        (WATER, "hf-d3bj/6-31g~grid1"),
     ],
 )
 def test_density_functionals(tmp_path, atoms, level):
@@ -137,7 +139,9 @@ def test_no_root_is_skipped(tmp_path, settings):
     close([info[f"excitation{number}@{level}"][0] for number in ("", 2, 3)], [4.234, 9.265, 10.059], 2e-3)
 
 
-@pytest.mark.parametrize("method", ["tda-hf", "td-hf", "tda-pbe", "td-lda", "td-pbe0", "td-cam-b3lyp", "tda-m06-2x"])
+@pytest.mark.parametrize(
+    "method", ["tda-hf", "td-hf", "tda-pbe", "td-lda", "td-pbe0", "td-cam-b3lyp", "tda-m06-2x", "td-hse06"]
+)
 @pytest.mark.parametrize("settings", ["", "~df"])
 def test_excited_states(tmp_path, method, settings):
     kind, functional = method.split("-", 1)

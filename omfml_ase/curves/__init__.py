@@ -1,0 +1,1 @@
+"""Learning curves: the test error against the number of labels and against their CPU time."""

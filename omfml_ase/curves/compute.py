@@ -1,0 +1,224 @@
+"""From data and options to learning curves, by section 2.4 of the o-MFML paper."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from omfml_ase.curves.draws import Sample, Scorer
+from omfml_ase.curves.results import METHOD_NAMES, Curves, Point
+from omfml_ase.curves.sizes import curve_counts
+from omfml_ase.dataset import Dataset, nested_draw
+from omfml_ase.diagnostics.hierarchy import label_seconds
+from omfml_ase.evaluation import evaluate, reference_labels
+from omfml_ase.fit.coefficients import coefficient_fit
+from omfml_ase.fit.levels import Levels
+from omfml_ase.fit.likelihood import Settings
+from omfml_ase.fit.mfml import choose_settings
+from omfml_ase.summary import describe_kernel
+from omfml_ase.training import METHODS, Setup, train
+from qc_gen.base.counts import LevelCounts, level_counts
+from qc_gen.base.errors import InputError, unknown
+from qc_gen.base.frames import Array, Frames
+from qc_gen.base.progress import progress
+from qc_gen.base.read import FrameSource
+
+PAPER_METHODS = ("krr", "mfml", "omfml")
+Masks = dict[str, Array]
+
+
+def learning_curves(
+    data: Dataset | FrameSource,
+    test: Dataset | FrameSource,
+    *,
+    property: str | None = None,
+    levels: LevelCounts | None = None,
+    methods: Iterable[str] = PAPER_METHODS,
+    baselines: Iterable[str] = (),
+    sizes: Iterable[int] = (),
+    scaling: float = 2.0,
+    draws: int = 10,
+    validation: Dataset | FrameSource | None = None,
+    coefficients: str | float | None = None,
+    forces: bool | Iterable[str] = True,
+    seed: int = 0,
+    **options: Any,
+) -> Curves:
+    """The test errors of some methods, at several sizes and from several baselines, on different nested draws.
+
+    Parameters
+    ----------
+    levels
+        As for `train`. Counts set the curves' last point, and the ratios between the levels at every point.
+    methods
+        Of `train`'s. KRR, MFML and o-MFML choose what is left open of their kernel once; co-kriging does in each fit.
+    baselines
+        The cheapest levels to start from. By default every one for MFML and o-MFML, and the first for co-kriging.
+    sizes
+        The target's counts. By default, halvings down to 2. A baseline's curve ends where its labels do.
+    scaling
+        A level without a count has this many times the frames of the next.
+    draws, seed
+        Draw i has the frames that `train` takes with the seed `seed` + i.
+    property, validation, coefficients, forces, options
+        As for `train`.
+    """
+    methods = _methods(methods, coefficients)
+    if draws < 1:
+        raise InputError(f"There are {draws} draws. Ask for at least one; the paper has 10.")
+    largest = level_counts(levels or [])
+    data = _pool(data, property, list(largest), forces)
+    starts = _baselines(data, baselines)
+    counts = curve_counts(data.counts, largest or dict.fromkeys(data.levels), sizes, scaling)
+    masks = {level: data.mask(level) for level in data.levels}
+    drawn = [
+        [nested_draw({level: masks[level] for level in own}, dict(own), seed + draw) for own in counts]
+        for draw in range(draws)
+    ]
+    test = _reference(test, data, "test")
+    validation = _reference(validation, data, "validation") if validation is not None and "omfml" in methods else None
+    curves = Curves(data.levels, "e Å" if data.property == "dipole" else "eV", [], [])
+    if set(methods) & set(PAPER_METHODS):
+        setup = Setup(data, seed=seed, **options)
+        fit = coefficient_fit(coefficients or ("ridge" if validation is None else "ols"))
+        scorer = Scorer(setup, setup.held_out(test), validation and setup.held_out(validation), fit)
+        _add_shared(curves, scorer, drawn, methods, starts or data.levels[:-1], len(validation or ()))
+    if "cokriging" in methods:
+        _add_cokriging(curves, data, test, drawn, starts or data.levels[:1], seed, options)
+    if not curves.points:
+        raise InputError("No curve has a point: the cheaper levels lack the labels. Ask for smaller sizes, or for krr.")
+    curves.notes += _remarks(curves, data, {"test": test, "validation": validation})
+    return curves
+
+
+def _methods(methods: Iterable[str], coefficients: str | float | None) -> list[str]:
+    names = [method.lower() for method in ([methods] if isinstance(methods, str) else methods)]
+    for name in names:
+        if name not in (*METHOD_NAMES, "auto"):
+            raise unknown("method", name, METHODS)
+    if coefficients is not None and "omfml" not in names:
+        raise InputError("Only omfml has a coefficient fit to choose. Add --method omfml.")
+    return ["cokriging" if name == "auto" else name for name in names]
+
+
+def _pool(data: Dataset | FrameSource, name: str | None, levels: list[str], forces: bool | Iterable[str]) -> Dataset:
+    """All the labels of the levels, which the draws are taken from."""
+    if not isinstance(data, Dataset):
+        return Dataset.read(data, name, levels, forces=forces)
+    if name is not None and name.lower() != data.property:
+        raise InputError(f"The data set holds {data.property}, not {name}. Read it again with that property.")
+    return data.select(levels, forces=forces) if levels or forces is not True else data
+
+
+def _baselines(data: Dataset, baselines: Iterable[str]) -> list[str]:
+    names = list(level_counts(baselines))
+    for name in names:
+        if name not in data.levels[:-1]:
+            raise unknown("baseline", name, data.levels[:-1])
+    return names
+
+
+def _reference(source: Dataset | FrameSource, data: Dataset, role: str) -> Dataset:
+    """The frames that have target-level labels, read once."""
+    frames, values, _ = reference_labels(source, data.property, data.target)
+    if len(frames) < 4:
+        raise InputError(f"The {role} set has {len(frames)} labels, and at least 4 are needed. Add frames.")
+    return replace(data, frames=frames, values={data.target: values}, forces={}, blocks=np.arange(len(frames)))
+
+
+def _from(drawn: list[Masks], baselines: list[str]) -> Iterator[Masks]:
+    """One draw's masks at each size, from each baseline that reaches that size."""
+    for masks in drawn:
+        levels = list(masks)
+        for start, baseline in enumerate(levels):
+            if baseline in baselines:
+                yield {level: masks[level] for level in levels[start:]}
+
+
+def _point(method: str, data: Dataset, masks: Masks, validation: int, errors: Iterable[float]) -> Point:
+    part = data.masked(masks, [level for level in data.forces if level in masks])
+    seconds = sum(label_seconds(part, level) for level in masks) + (validation and validation * data.cost(data.target))
+    return Point(method, part.counts, validation, seconds, np.array(list(errors)))
+
+
+def _add_shared(
+    curves: Curves, scorer: Scorer, drawn: list[list[Masks]], methods: list[str], baselines: list[str], validation: int
+) -> None:
+    """Add the points of KRR, MFML and o-MFML."""
+    data, groups = scorer.data, _kernels(curves, scorer, methods, baselines)
+    with progress("Learning curves", len(groups) * len(drawn)) as advance:
+        for settings, starts in groups:
+            draws = [[Sample(masks, starts[next(iter(masks))]) for masks in _from(own, list(starts))] for own in drawn]
+            if not draws[0]:
+                continue
+            errors = zip(*scorer(settings, draws, scorer.setup.search.seed, lambda: advance(1)), strict=True)
+            for sample in draws[0]:
+                for method in sample.methods:
+                    curves.points.append(
+                        _point(method, data, sample.masks, validation * (method == "omfml"), next(errors))
+                    )
+    curves.notes += scorer.notes.values()
+
+
+def _kernels(
+    curves: Curves, scorer: Scorer, methods: list[str], baselines: list[str]
+) -> list[tuple[Settings, dict[str, tuple[str, ...]]]]:
+    """Each kernel, with baseline -> the methods that use it. KRR chooses its own, from the target's labels."""
+    setup, data = scorer.setup, scorer.data
+    several = tuple(method for method in PAPER_METHODS[1:] if method in methods and baselines)
+    groups: dict[str, tuple[Settings, dict[str, tuple[str, ...]]]] = {}
+    if "krr" in methods:
+        alone = data.masked({data.target: data.mask(data.target)}, set(data.forces) & {data.target})
+        settings = choose_settings(Levels(alone, setup.baseline), setup.search)
+        groups[str(settings.record())] = settings, {data.target: ("krr",)}
+    if several:
+        settings = choose_settings(setup.levels, setup.search)
+        groups.setdefault(str(settings.record()), (settings, {}))[1].update(dict.fromkeys(baselines, several))
+    for settings, starts in groups.values():
+        names = dict.fromkeys(METHOD_NAMES[method] for own in starts.values() for method in own)
+        curves.notes.append(f"Kernel of {', '.join(names)}: {describe_kernel(settings.record())}.")
+    return list(groups.values())
+
+
+def _add_cokriging(
+    curves: Curves,
+    data: Dataset,
+    test: Dataset,
+    drawn: list[list[Masks]],
+    baselines: list[str],
+    seed: int,
+    options: Mapping[str, Any],
+) -> None:
+    """Add the points of co-kriging, which are a `train` each. One that a draw is too small for is left out."""
+    samples = list(zip(*(_from(own, baselines) for own in drawn), strict=True))
+
+    def error(masks: Masks, draw: int, advance: Callable[[float], None]) -> float:
+        part = data.masked(masks, set(data.forces) & set(masks)).select()
+        found = evaluate(train(part, method="cokriging", seed=seed + draw, **options), test).summary()["mae"]
+        advance(1)
+        return found
+
+    with progress("Learning curves of co-kriging", len(samples) * len(drawn)) as advance:
+        for draws in samples:
+            try:
+                errors = [error(masks, draw, advance) for draw, masks in enumerate(draws)]
+            except InputError as cause:
+                curves.notes.append(f"Co-kriging has no point at {draws[0][data.target].sum()} samples. {cause}")
+            else:
+                curves.points.append(_point("cokriging", data, draws[0], 0, errors))
+
+
+def _remarks(curves: Curves, data: Dataset, others: Mapping[str, Dataset | None]) -> Iterator[str]:
+    """What a reader of the curves should know of the data."""
+    known = set(_geometries(data.frames))
+    for role, other in others.items():
+        if other and (shared := sum(geometry in known for geometry in _geometries(other.frames))):
+            yield f"{shared} of the {role} frames are training frames too, which flatters the fit to them."
+    if any(np.isnan(point.seconds) for point in curves.points):
+        yield "Curves against CPU time need each level's cost. State it with omfml import --cost or --force-cost."
+
+
+def _geometries(frames: Frames) -> list[tuple[float, ...]]:
+    """A fingerprint of each frame's coordinates."""
+    return list(map(tuple, np.add.reduceat(np.abs(frames.positions.round(5)), frames.offsets[:-1]).tolist()))
