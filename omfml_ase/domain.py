@@ -100,8 +100,8 @@ class OneMolecule:
         worst = excess.argmax()
         first, second = order[np.array(np.triu_indices(len(order), 1))[:, worst]]
         return (
-            f"atoms {_pair(frame.numbers, first, second)} (counted from 0) are {squares[worst] ** 0.5:.2f} A apart, and "
-            f"the model knows {self.lower[worst] ** 0.5:.2f} to {self.upper[worst] ** 0.5:.2f} A"
+            f"atoms {_pair(frame.numbers, first, second)} (counted from 0) are {squares[worst] ** 0.5:.2f} A apart, "
+            f"and the model knows {self.lower[worst] ** 0.5:.2f} to {self.upper[worst] ** 0.5:.2f} A"
         )
 
     def blindness(self, frames: Frames) -> Array | float:

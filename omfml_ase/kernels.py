@@ -60,7 +60,8 @@ class Kernel:
         terms, factor = [ladder.pop()], 1.0
         for n in range(self.order, self.order - derivatives, -1):
             factor /= max(2 * n - 1, 1)
-            rung = ladder.pop() if ladder else decay / np.sqrt(tile + _TINY)
+            # Below M_0 the ladder goes on with M_0 / s and M_1 / s^3.
+            rung = ladder.pop() if ladder else (distance if n else decay) / (tile + _TINY) ** (0.5 - n)
             terms.append(rung * factor)
         return terms
 

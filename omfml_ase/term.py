@@ -137,7 +137,7 @@ class Term:
         (features,) = descriptor.features(frame)
         factor = np.broadcast_to(self.covariance.factor, features.shape)
         expansion = self.expansions[0]
-        gradient = np.ravel(expansion(features[None] * factor, True)[1]) * factor
+        gradient = np.asarray(expansion(features[None] * factor, True)[1])[0] * factor
         return descriptor.hessian(frame, gradient, expansion.curvature(features * factor) * np.outer(factor, factor))
 
     def _hessian_by_differences(self, frame: Frames) -> Array:

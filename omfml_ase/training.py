@@ -236,7 +236,7 @@ def _calibrate(model: Model, validation: Dataset | FrameSource) -> None:
     frames, values, _ = reference_labels(validation, model.property, model.target)
     prediction = model.serve(frames, uncertainty=True)
     residuals = (values - prediction.values).reshape(len(frames), -1)
-    factor = float(np.mean(residuals.T**2 / (np.square(prediction.uncertainty) + 1e-300)))
+    factor = float(np.mean(residuals.T**2 / (np.asarray(prediction.uncertainty) ** 2 + 1e-300)))
     for stage in model.stages:
         stage.variance = stage.variance and rescaled(stage.variance, factor)
     model.info["error"] = float(np.abs(residuals).mean())

@@ -20,7 +20,7 @@ class AtomBlocks:
 
     def __init__(self, descriptor: AtomCentred, frames: Frames, features: Array, places: Array) -> None:
         self.frames, self.features, self.places = frames, features, places
-        self.sloped = (places[:, 1:] >= 0).any(axis=1)
+        self.sloped = places[:, 1:].max(axis=1) >= 0
         part = frames.take(np.flatnonzero(self.sloped))
         check_memory(places.max() + 1, besides=8 * len(part.numbers) * (places.shape[1] - 1) * descriptor.length)
         self.jacobians = descriptor.jacobian(part, places.shape[1] // 3)

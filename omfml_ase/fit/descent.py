@@ -124,7 +124,7 @@ class Posterior:
             deviance = trial.regression.deviance - at.regression.deviance
             return deviance / step, weights / step, (trial.penalties - at.penalties) / step
 
-        slope, weights, penalties = map(np.array, zip(*run_all(moved, self.free), strict=True))
+        slope, weights, penalties = map(np.array, zip(*run_all(moved, self.free.tolist()), strict=True))
         # The weights move by -inv(K) dK alpha, so L' times that is the whitened working variate of each setting.
         variates, white = at.factor.colour(weights.T), at.regression.white
         variates -= np.outer(white, white @ variates / (white @ white + 1e-300))  # The amplitude follows by itself.

@@ -33,7 +33,7 @@ class PairBlocks:
         points = self.features * covariance.factor
         gradients = self.gradients * np.reshape(covariance.factor, (-1, 1))
         layout = Euclidean(points[:, images].reshape(-1, points.shape[1]))
-        sloped = (self.places[:, 1:] >= 0).any(axis=1)
+        sloped = self.places[:, 1:].max(axis=1) >= 0
 
         def fill(rows: slice) -> None:
             tile = layout.tile(layout.lift(points[rows]), slice(0, rows.stop * len(group)))

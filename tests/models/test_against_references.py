@@ -26,7 +26,9 @@ FIXED = {"descriptor": "coulomb", "kernel": "matern32", "sigma": 20.0, "regulari
 def features(frames, descriptor="coulomb"):
     distances = np.array([pdist(atoms.positions) for atoms in frames])
     charges = pdist(frames[0].numbers[:, None], lambda a, b: a[0] * b[0])
-    return {"coulomb": charges / distances, "inverse-distance": 1 / distances, "log-distance": np.log(distances)}[descriptor]
+    return {"coulomb": charges / distances, "inverse-distance": 1 / distances, "log-distance": np.log(distances)}[
+        descriptor
+    ]
 
 
 def ridge(frames, labels, queries, descriptor, kernel, sigma, regularization):

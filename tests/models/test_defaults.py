@@ -162,7 +162,10 @@ def test_a_level_may_depend_on_the_cheapest_in_a_nonlinear_way():
         atoms.info["excitation@high"] = np.sin(9 * atoms.info["excitation@low"])
     data = Dataset.read(frames[:200], "excitation", {"low": 200, "high": 40})
     model = train(data, descriptor="mean-environment")
-    assert error(model, frames[200:], given=["low"]) < error(train(data, descriptor="mean-environment", method="krr"), frames[200:]) / 2
+    assert (
+        error(model, frames[200:], given=["low"])
+        < error(train(data, descriptor="mean-environment", method="krr"), frames[200:]) / 2
+    )
 
 
 def test_an_element_that_the_target_level_never_saw_is_outside():

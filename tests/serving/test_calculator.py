@@ -74,8 +74,7 @@ def models(thermal):
 
 @pytest.fixture
 def atoms(models, thermal):
-    atoms = ase.Atoms(thermal[0].numbers, 0.7 * thermal[0].positions + 0.3 * thermal[0].positions.mean(axis=0))
-    atoms.positions = thermal[0].positions + np.random.default_rng(1).normal(0, 0.01, (4, 3))
+    atoms = ase.Atoms(thermal[0].numbers, thermal[0].positions + np.random.default_rng(1).normal(0, 0.01, (4, 3)))
     atoms.calc = OMFMLCalculator(list(models.values()))
     return atoms
 
@@ -124,7 +123,9 @@ def test_a_trajectory_holds_each_frames_own_values(atoms, models, tmp_path):
         dynamics.run(5)
     frames = ase.io.read(tmp_path / "md.traj", ":")
     written = [[frame.get_potential_energy() for frame in frames], [frame.info["excitation"] for frame in frames]]
-    np.testing.assert_allclose(written, [models[name].predict(frames) for name in ("energy", "excitation")], atol=1e-6, rtol=0)
+    np.testing.assert_allclose(
+        written, [models[name].predict(frames) for name in ("energy", "excitation")], atol=1e-6, rtol=0
+    )
 
 
 def test_custom_properties_reach_get_properties_and_files(atoms, models, tmp_path):
@@ -182,7 +183,7 @@ def test_copies_and_pickles_work_after_a_calculation(atoms):
         assert other.get_potential_energy() == pytest.approx(energy, abs=1e-7)
 
 
-def test_neb_and_sum_calculator(atoms, minimum, models, thermal):
+def test_neb_and_sum_calculator(atoms, models):
     images = [atoms.copy() for _ in range(4)]
     images[-1].positions[1] += 0.05
     band = NEB(images, method="improvedtangent")
@@ -270,7 +271,9 @@ def test_the_guard_stops_hot_dynamics_before_it_is_nonsense(atoms, models, seed)
 @pytest.mark.parametrize("descriptor", ["log-distance", "atom-centred"])
 @pytest.mark.parametrize("length", [0.0, 0.4, 2.0, 9.0])
 def test_a_pulled_or_crushed_bond_is_outside(atoms, thermal, descriptor, length):
-    model = train(thermal[:30], levels=["high"], descriptor=descriptor, kernel="matern52", sigma=3.0, regularization=1e-8)
+    model = train(
+        thermal[:30], levels=["high"], descriptor=descriptor, kernel="matern52", sigma=3.0, regularization=1e-8
+    )
     good = atoms.copy()
     atoms.set_distance(0, 2, length, fix=0)
     with pytest.raises(OutOfDomainError):
@@ -288,7 +291,9 @@ def test_serving_imports_nothing_heavy(models, tmp_path):
         f"atoms = Atoms('NH3', {models['energy'].stages[0].term.centres.positions[:4].tolist()})\n"
         "atoms.calc = OMFMLCalculator(sys.argv[1]); atoms.get_forces(); print(*sys.modules)"
     )
-    result = subprocess.run([sys.executable, "-c", script, tmp_path / "model.omfml"], capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "model.omfml"], capture_output=True, text=True, check=True
+    )
     assert "omfml_ase.term" in result.stdout.split()
     assert not {"pyscf", "torch", "dask", "matplotlib", "numba", "scipy", "networkx"} & set(result.stdout.split())
 

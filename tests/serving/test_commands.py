@@ -22,12 +22,15 @@ def test_train_prints_what_it_chose_and_evaluate_measures_it(omfml, files):
     assert printed.index("low: 30 frames, 30 with forces") < printed.index("high: 12 frames")
     assert "sigma" in printed
     assert "Expected mean absolute error" in omfml("info", "model.omfml").stdout
-    summary, test = json.loads(omfml("evaluate", "model.omfml", "test.xyz", "--json").stdout), ase.io.read("test.xyz", ":15")
+    summary, test = (
+        json.loads(omfml("evaluate", "model.omfml", "test.xyz", "--json").stdout),
+        ase.io.read("test.xyz", ":15"),
+    )
     prediction = load("model.omfml").serve(test, forces=True)
     errors, forces = prediction.values - values(test), np.concatenate([atoms.arrays["forces@high"] for atoms in test])
     expected = [15, np.abs(errors).mean(), np.sqrt(np.mean(errors**2)), np.abs(prediction.forces - forces).mean()]
     assert [summary[key] for key in ("frames", "mae", "rmse", "force_mae")] == pytest.approx(expected, rel=1e-3)
-    assert "Mean absolute force error" in omfml("evaluate", "model.omfml", "test.xyz", "--given", "low").stdout or True
+    assert "Mean absolute force error" in omfml("evaluate", "model.omfml", "test.xyz").stdout
 
 
 def test_options_reach_the_model(omfml, files):
@@ -57,7 +60,9 @@ def test_options_reach_the_model(omfml, files):
     ],
 )
 def test_bad_input_gets_one_message_and_changes_no_file(omfml, files, arguments, status, message):
-    omfml("train", "data.xyz", "--descriptor", "coulomb", "--kernel", "gaussian", "--sigma", 5, "--regularization", 1e-8)
+    omfml(
+        "train", "data.xyz", "--descriptor", "coulomb", "--kernel", "gaussian", "--sigma", 5, "--regularization", 1e-8
+    )
     ase.io.write("other.xyz", labelled("NH3", {"high": 6}))
     broken = labelled("H2O", {"high": 8})
     broken[2].info["energy@high"] = np.nan
