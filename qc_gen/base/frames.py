@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from ase import Atoms
@@ -142,9 +142,9 @@ class Frames:
         column = self.arrays[key][self.offsets[:-1]] if key in self.arrays else self.info.get(key)
         return np.zeros(len(self), dtype=bool) if column is None else ~np.isnan(column.reshape(len(self), -1)[:, 0])
 
-    def span(self, index: int) -> slice:
+    def span(self, index: SupportsIndex) -> slice:
         """The atoms of one frame."""
-        return slice(self.offsets[index], self.offsets[index + 1])
+        return slice(self.offsets[index], self.offsets[index.__index__() + 1])
 
     def atom_indices(self, indices: ArrayLike) -> Array:
         """The atoms of the given frames, in that order."""
@@ -192,7 +192,7 @@ class Frames:
                     positions[rows] = make_whole(self.numbers[rows], positions[rows], cells[some], periodic[some[0]])
         return replace(self, positions=positions)
 
-    def values(self, index: int) -> tuple[dict[str, Any], dict[str, Array]]:
+    def values(self, index: SupportsIndex) -> tuple[dict[str, Any], dict[str, Array]]:
         """The info and the arrays that one frame has. Whole numbers other than labels are given as int."""
         info = {}
         for key, column in self.info.items():
@@ -208,7 +208,7 @@ class Frames:
         arrays = {key: column[self.span(index)] for key, column in self.arrays.items()}
         return info, {key: values.copy() for key, values in arrays.items() if not np.isnan(values).all()}
 
-    def atoms(self, index: int) -> Atoms:
+    def atoms(self, index: SupportsIndex) -> Atoms:
         """One frame as ASE's Atoms, with the values it has in `info` and `arrays`."""
         index = range(len(self))[index]
         info, arrays = self.values(index)
