@@ -1,5 +1,6 @@
 """A model's predictions along a trajectory of any length, streamed."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -59,7 +60,7 @@ def predict_trajectory(
         The fields of `Selection`: topology, select, per_residue, elements, start, stop, stride, charge, multiplicity
         and check.
     """
-    model = model if isinstance(model, Model) else load(model)
+    model = load(model) if isinstance(model, str | os.PathLike) else model
     options: dict[str, Any] = {"given": given, "uncertainty": uncertainty, "scheduler": scheduler}
     for chunk, prediction in predict_chunks(model, path, Selection(**selection), **options):
         copies = max(len(chunk.residues), 1)

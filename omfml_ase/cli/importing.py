@@ -9,10 +9,11 @@ import click
 from omfml_ase.cli.options import INPUT_FILE, OUTPUT_FILE
 from omfml_ase.cli.selection import check_option
 from omfml_ase.importing.labels import import_labels
+from omfml_ase.planning.goal import read_budget
+from qc_gen.base.errors import InputError
 from qc_gen.base.read import read_frames
 from qc_gen.base.write import check_frames_output, write_frames
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _MAX_NOTES = 20
 
 
@@ -27,10 +28,11 @@ def _rows(ctx: click.Context, param: click.Parameter, text: str | None) -> slice
 def _costs(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, float]:
     costs = {}
     for text in texts:
-        match = re.fullmatch(r"(.+)=\s*(\d*\.?\d+)\s*(s|min|m|h|d|)", text.strip())
-        if not match or not float(match[2]):
-            raise click.BadParameter(f"Cannot read {text!r}. Write LEVEL=TIME, with a time such as 90s, 20m or 8h.")
-        costs[match[1]] = float(match[2]) * _SECONDS[match[3]]
+        level, _, time = text.partition("=")
+        try:
+            costs[level] = read_budget(time)
+        except InputError:
+            raise click.BadParameter(f"Cannot read {text!r}. Write LEVEL=TIME, such as mp2=90s, 20m or 8h.") from None
     return costs
 
 

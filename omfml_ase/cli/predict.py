@@ -12,7 +12,7 @@ from omfml_ase.cli.selection import selection_options
 from omfml_ase.modelfile import load
 from omfml_ase.predictions import Tally, predicted_frames, write_csv
 from omfml_ase.trajectory import predict_chunks
-from qc_gen.base.files import check_output, writing_text
+from qc_gen.base.files import check_output, format_suffix, writing_text
 from qc_gen.base.trajectory import Selection
 from qc_gen.base.write import write_frames
 from qc_gen.base.xyz import is_xyz
@@ -43,7 +43,7 @@ def predict_command(
     A frame outside what the model knows gets nan, with the uncertainty inf, and is counted.
     """
     as_xyz = output is not None and is_xyz(output)
-    if output and not (as_xyz or output.name.lower().removesuffix(".gz").endswith(".csv")):
+    if output and not (as_xyz or format_suffix(output) == ".csv"):
         raise click.UsageError(f"The output {output} must end in .csv or .xyz, with .gz after it to compress.")
     if options["forces"] and not as_xyz:
         raise click.UsageError("Forces are written to extended XYZ only. Add -o NAME.xyz.")

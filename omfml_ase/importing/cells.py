@@ -20,9 +20,13 @@ from qc_gen.base.read import require_file
 MAX_CHARACTERS = 200_000_000
 _MISSING = {"-", "--", "na", "n/a", "#n/a", "none", "null"}
 _SPELLING = str.maketrans({"\u2212": "-", "d": "e", "D": "e"} | dict.fromkeys(" '\u00a0\u202f\u2019"))
+# The full-width forms that East Asian keyboards type. Unicode's own folding would also make digits of footnote marks.
+_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 # A number whose one separator may mark either thousands or decimals.
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+# A number in brackets, with a sign behind it, or with a unit.
+_DRESSED = re.compile(r"[-+(\u2212]?\d[\d.,]*[-)]?\s*(?P<unit>[^\d\s].*)?")
 _GROUPED = re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?")
 
 
@@ -38,6 +42,10 @@ class Table(NamedTuple):
     def column(self, index: int) -> list[str]:
         """The cells of one column."""
         return [row[index] for row in self.rows]
+
+    def holds_values(self, index: int) -> bool:
+        """Whether a column is meant as numbers, even if `numbers` will refuse the way they are written."""
+        return any(is_number(row[index]) or _is_dressed_number(row[index]) for row in self.rows)
 
     def keep(self, rows: Iterable[int]) -> "Table":
         """Some of the rows."""
@@ -55,7 +63,7 @@ class Table(NamedTuple):
                 with suppress(ValueError):
                     values[row] = float(cell.replace(",", "") if "," in cell and _GROUPED.fullmatch(cell) else cell)
                 if not (math.isfinite(values[row]) and _NUMBER.fullmatch(cell)):
-                    remedy = "Correct it, or leave the cell empty if the frame was not computed."
+                    remedy = "Write a plain one, such as -76.4, or leave the cell empty if the frame was not computed."
                     raise self.fault(row, index, f"is not a finite number. {remedy}")
         return values
 
@@ -90,6 +98,11 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.translate(_SPELLING)))
 
 
+def _is_dressed_number(cell: str) -> bool:
+    match = _DRESSED.fullmatch(cell)
+    return bool(match and (not match["unit"] or is_unit(match["unit"])))
+
+
 def read_table(path: Path) -> Table:
     """Read cells separated by tabs, semicolons, commas or spaces. Titles above the header and # lines are left out."""
     require_file(path)
@@ -99,12 +112,12 @@ def read_table(path: Path) -> Table:
         text = file.read(MAX_CHARACTERS + 1)
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{path} is larger than the limit of {MAX_CHARACTERS // 10**6} MB. Split it by columns.")
-    lines = text.removesuffix("\n").split("\n")
+    lines = text.translate(_NARROW).removesuffix("\n").split("\n")
     delimiter = _delimiter(lines)
     rows = _rows(path, lines, delimiter)
     first = next((line for line, row in rows.items() if not _is_comment(row) and any(map(is_number, row))), None)
     if first is None:
-        raise InputError(f"{path} holds no numbers. Is it a table, saved as CSV in UTF-8?")
+        raise InputError(f"{path} holds no numbers, such as -76.4 with no unit. Is it a table, saved as CSV in UTF-8?")
     start, header = _header({line: row for line, row in rows.items() if line < first}, len(rows[first]), delimiter)
     width = len(header) or len(rows[first])
     # In a single column a blank line is an empty cell. Among several, it only spaces the rows.

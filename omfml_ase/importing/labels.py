@@ -13,7 +13,7 @@ from omfml_ase.importing.per_level import level_labels, without_labels
 from omfml_ase.importing.tables import table_labels
 from omfml_ase.importing.units import force_factor, key_part
 from qc_gen.base.errors import InputError, frame_name, unknown
-from qc_gen.base.files import PathLike
+from qc_gen.base.files import PathLike, plain_name
 from qc_gen.base.frames import Frames
 from qc_gen.base.read import FrameSource, as_frames, read_frames
 from qc_gen.base.xyz import is_xyz
@@ -133,7 +133,7 @@ def _from_frames(
         raise InputError(f"There are {len(paths)} files and {len(levels)} levels. Give one --level per file, in order.")
     # The frames are often the cheapest level's own file, whose plain labels are about to get their level's name.
     result.frames.info, result.frames.arrays = without_labels(result.frames.info), without_labels(result.frames.arrays)
-    for path, level in zip(paths, levels or [Path(path.name.removesuffix(".gz")).stem for path in paths], strict=True):
+    for path, level in zip(paths, levels or [plain_name(path).stem for path in paths], strict=True):
         found = level_labels(read_frames(path), str(path), property, level, unit, force_scale)
         _add_all(result.frames, found, [f"{frame_name(index)} of {path}" for index in range(len(found))])
 

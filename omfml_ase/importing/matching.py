@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.progress import progress
 
 # Angstrom. Above the rounding of printed coordinates, and below what atoms move in one step of dynamics.
 TOLERANCE = 1e-3
@@ -25,13 +26,16 @@ class Match(NamedTuple):
     deviation: float
 
 
-def matches(frames: Frames, others: Frames) -> Iterator[list[Match]]:
+def matches(frames: Frames, others: Frames) -> list[list[Match]]:
     """For each of `others`, the frames with its geometry: none, one, or several copies."""
-    tree = KDTree(_fingerprints(frames))
-    for index, near in enumerate(tree.query_ball_point(_fingerprints(others), 2 * TOLERANCE, p=np.inf)):
-        fits = [fit for frame in sorted(near) if (fit := _fit(frames, frame, others, index))]
-        best = min((fit.deviation for fit in fits), default=0.0)
-        yield [fit for fit in fits if fit.deviation <= best + _TIE]
+    tree, found = KDTree(_fingerprints(frames)), []
+    with progress("Matching geometries", len(others)) as advance:
+        for index, near in enumerate(tree.query_ball_point(_fingerprints(others), 2 * TOLERANCE, p=np.inf)):
+            fits = [fit for frame in sorted(near) if (fit := _fit(frames, frame, others, index))]
+            best = min((fit.deviation for fit in fits), default=0.0)
+            found.append([fit for fit in fits if fit.deviation <= best + _TIE])
+            advance(1)
+    return found
 
 
 def _best_turn(moved: Array, fixed: Array) -> Array:

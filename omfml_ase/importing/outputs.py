@@ -12,7 +12,7 @@ from ase import Atoms
 from ase.units import Bohr, Hartree, invcm
 
 from qc_gen.base.errors import InputError, import_extra
-from qc_gen.base.files import open_text
+from qc_gen.base.files import format_suffix, open_text
 from qc_gen.base.progress import progress
 
 MAX_CHARACTERS = 200_000_000
@@ -30,7 +30,7 @@ class _Unusable(Exception):
 
 def is_output(path: Path) -> bool:
     """Whether the name is that of a program's output."""
-    return path.name.lower().removesuffix(".gz").endswith((".out", ".log"))
+    return format_suffix(path) in (".out", ".log")
 
 
 def read_outputs(paths: Sequence[Path], property: str, level: str) -> tuple[dict[str, Atoms], list[str]]:
@@ -83,13 +83,15 @@ def _parsed(path: Path) -> tuple[str, Any]:
 def _method(data: Any) -> str:
     """The highest method that the job ran."""
     methods = [method.replace("CCSD-T", "CCSD(T)") for method in data.metadata["methods"]]
+    functional = data.metadata.get("functional", "DFT")
+    # cclib takes Gaussian's UHF and ROHF for density functionals of these names.
+    methods = [("HF" if functional in ("HF", "OHF") else functional) if name == "DFT" else name for name in methods]
     others = [method for method in methods if method not in _WAVE_FUNCTION]
     return others[-1] if others else max(methods, key=_WAVE_FUNCTION.index, default="")
 
 
 def _settings(data: Any) -> str:
-    metadata = data.metadata
-    return f"{metadata['package']} {metadata.get('functional', _method(data))}/{metadata.get('basis_set', '')}".lower()
+    return f"{data.metadata['package']} {_method(data)}/{data.metadata.get('basis_set', '')}".lower()
 
 
 def _labelled(text: str, data: Any, property: str, level: str) -> Atoms:
@@ -112,18 +114,15 @@ def _labelled(text: str, data: Any, property: str, level: str) -> Atoms:
     return atoms
 
 
-def _converted(value: float, unit: str, wanted: str) -> float:
-    """Undo cclib's conversion. Its hartree differs from ASE's in the eighth digit, which shows in total energies."""
-    return float(value) / import_extra("cclib.parser.utils", "cclib").convertor(1.0, wanted, unit)
-
-
 def _energy(text: str, data: Any) -> float:
     """The total energy of the ground state."""
     totals = _TOTAL.findall(text)
     if totals and not (data.metadata["package"] == "ORCA" and hasattr(data, "etenergies")):  # there: of a root
         return float(totals[-1].replace("D", "E")) * Hartree
     energies = next(getattr(data, key) for key in ("ccenergies", "mpenergies", "scfenergies") if hasattr(data, key))
-    return _converted(np.ravel(energies)[-1], "eV", "hartree") * Hartree
+    # cclib's hartree differs from ASE's in the eighth digit, which shows in total energies.
+    theirs = import_extra("cclib.parser.utils", "cclib").convertor(1.0, "hartree", "eV")
+    return float(np.ravel(energies)[-1]) / theirs * Hartree
 
 
 def _forces(text: str, data: Any) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from omfml_ase.importing.cells import Table, is_number, read_table
 from omfml_ase.importing.units import COSTS, factor, key_part, lookup, split_unit, units_of
 from qc_gen.base.errors import InputError, unknown
+from qc_gen.base.files import plain_name
 from qc_gen.base.frames import Array, Frames
 
 # Headings of columns that number or name the rows.
@@ -69,7 +70,7 @@ def table_labels(
 
 def _columns(table: Table, property: str) -> list[_Column]:
     """The columns that hold values of the property."""
-    width, stem = len(table.rows[0]), Path(table.path.name.removesuffix(".gz")).stem
+    width, stem = len(table.rows[0]), plain_name(table.path).stem
     if not table.header:
         return [_Column(table, place, stem, stem if width == 1 else "", None) for place in range(width)]
     columns = []
@@ -77,7 +78,7 @@ def _columns(table: Table, property: str) -> list[_Column]:
         name, unit = split_unit(heading)
         named, at, level = name.rpartition("@")
         bookkeeping = _BOOKKEEPING.fullmatch(name) and not (width == 1 and name)
-        if not bookkeeping and (not at or named.lower() == property) and any(map(is_number, table.column(place))):
+        if not bookkeeping and (not at or named.lower() == property) and table.holds_values(place):
             level = _COST_PREFIX.sub("", level) if property in COSTS else level
             columns.append(_Column(table, place, heading, level, unit))
     if len(columns) == 1 and columns[0].level.lower() in (property, "energy", "energies", "e", "value", "time", "cost"):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from omfml_ase.importing.cells import Table, is_number, read_table
+from omfml_ase.importing.cells import Table, read_table
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import PathLike
 from qc_gen.base.frames import Array
@@ -55,7 +55,7 @@ def read_series(path: PathLike, timestep: float | None = None) -> Series:
     table = table.keep(row for row, cells in enumerate(table.rows) if any(cells))
     header = ["_".join(name.lower().split()) for name in table.header]
     places = [place for place, name in enumerate(header) if not _NOT_VALUES.fullmatch(name)]
-    places = [place for place in places if any(map(is_number, table.column(place)))]
+    places = [place for place in places if table.holds_values(place)]
     if "frame" not in header or not places:
         raise InputError(f"{path} needs a frame column and a column of values, as omfml predict writes them.")
     property = _property([header[place] for place in places], path)

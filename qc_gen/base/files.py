@@ -1,6 +1,6 @@
 """Opening a text file, and writing a file so that it is either complete or untouched."""
 
-import gzip
+import importlib
 import io
 import os
 import zlib
@@ -13,18 +13,38 @@ from qc_gen.base.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+_COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+
+
+def plain_name(path: PathLike) -> Path:
+    """The path without the suffix of its compression, so that its own suffix is that of the format."""
+    path = Path(path)
+    return path.with_suffix("") if path.suffix.lower() in _COMPRESSORS else path
+
+
+def format_suffix(path: PathLike) -> str:
+    """The lower-case suffix that names a file's format: ``.xyz`` for ``A.XYZ.gz``."""
+    return plain_name(path).suffix.lower()
+
+
+def _compressor(path: PathLike) -> Any:
+    """The module that packs a file of this name, or None. Some builds of Python lack one, so none is imported early."""
+    module = _COMPRESSORS.get(Path(path).suffix.lower())
+    return module and importlib.import_module(module)
+
 
 @contextmanager
 def open_text(path: Path) -> Iterator[tuple[io.TextIOWrapper, Callable[[], float]]]:
-    """Yield a UTF-8 file, gzipped if its name says so, and a function that gives the share read so far."""
-    size = max(path.stat().st_size, 1)
+    """Yield a UTF-8 file, compressed if its name says so, and a function that gives the share read so far."""
+    size, compressor = max(path.stat().st_size, 1), _compressor(path)
     with path.open("rb") as raw:
-        data = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+        data = compressor.open(raw) if compressor else raw
         try:
             with io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as text:
                 yield text, lambda: raw.tell() / size
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{path} is not a complete gzip file ({error}). Copy or compress it again.") from None
+        except (EOFError, OSError, getattr(compressor, "LZMAError", zlib.error)) as error:
+            kind = compressor.__name__ if compressor else "text"
+            raise InputError(f"{path} is not a complete {kind} file ({error}). Copy or save it again.") from None
 
 
 def check_output(path: PathLike, *inputs: PathLike | None) -> None:
@@ -34,6 +54,8 @@ def check_output(path: PathLike, *inputs: PathLike | None) -> None:
         raise InputError(f"The output {path} is a folder. Give a file name.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it first.")
+    if not os.access(path.resolve().parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: its folder is read-only. Choose another one.")
     if path.exists() and any(other and Path(other).exists() and path.samefile(other) for other in inputs):
         raise InputError(f"The output {path} is also an input, and would be lost. Choose another name.")
 
@@ -55,7 +77,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 @contextmanager
 def writing_text(path: PathLike) -> Iterator[TextIO]:
-    """Yield a UTF-8 file to write, gzipped if its name says so, which takes its place once the block has succeeded."""
-    opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
-    with atomic_path(path) as partial, opener(partial, "wt", encoding="utf-8", newline="\n") as file:
-        yield file
+    """Yield a UTF-8 file to write, compressed if its name says so, which takes its place if the block succeeds."""
+    compressor = _compressor(path)
+    with atomic_path(path) as partial, io.FileIO(partial, "w") as raw, io.BufferedWriter(raw) as data:
+        raw.name = Path(path).name  # gzip records it, and some programs unpack to that name
+        with io.TextIOWrapper(compressor.open(data, "wb") if compressor else data, "utf-8", newline="\n") as file:
+            yield file

@@ -144,7 +144,7 @@ class Frames:
 
     def span(self, index: SupportsIndex) -> slice:
         """The atoms of one frame."""
-        return slice(self.offsets[index], self.offsets[index.__index__() + 1])
+        return slice(self.offsets[index], self.offsets[int(index) + 1])
 
     def atom_indices(self, indices: ArrayLike) -> Array:
         """The atoms of the given frames, in that order."""

@@ -17,7 +17,7 @@ from qc_gen.base.geometry import check_plausible
 from qc_gen.base.keys import STATE
 from qc_gen.base.progress import progress
 from qc_gen.base.write import write_frames
-from qc_gen.base.xyz import is_xyz, read_xyz
+from qc_gen.base.xyz import holds_xyz, read_xyz
 
 __all__ = ["FrameSource", "as_frames", "read_frames", "stream_frames", "write_frames"]
 
@@ -38,7 +38,7 @@ def as_frames(source: FrameSource, *, labels: bool = True, check: bool = True) -
 
 
 def read_frames(path: PathLike, *, labels: bool = True, check: bool = True, frames: slice = EVERY_FRAME) -> Frames:
-    """Read XYZ (plain or extended, gzipped or not), a store, or any format that ASE knows.
+    """Read XYZ (plain or extended, compressed or not), a store, or any format that ASE knows.
 
     Parameters
     ----------
@@ -95,7 +95,7 @@ def read_chunks(
     """Some frames of a file, as they are written there. With `elements` None, the atom names of XYZ are ignored."""
     require_file(path)
     check_range(frames)
-    if is_xyz(path):
+    if holds_xyz(path):
         return read_xyz(path, frames, keys, None if elements is None else stated_elements(elements))
     if path.suffix.lower() in _COORDINATES_ONLY:
         raise InputError(

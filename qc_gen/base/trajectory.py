@@ -16,7 +16,7 @@ from qc_gen.base.geometry import check_plausible
 from qc_gen.base.keys import STATE
 from qc_gen.base.read import UNLABELLED, check_range, followed, isolated, read_chunks, require_file
 from qc_gen.base.topology import Molecules, open_universe, read_universe, select_molecules, universe_of
-from qc_gen.base.xyz import is_xyz
+from qc_gen.base.xyz import holds_xyz
 
 MAX_HELD_ATOMS = 50_000_000
 _INDICES = re.compile(r"\s*\d+(-\d+)?([\s,]+\d+(-\d+)?)*\s*")
@@ -103,13 +103,13 @@ def _selected(path: Path, selection: Selection, keys: Collection[str] | None) ->
     """The selected atoms, from whichever reader suits the file."""
     topology = Path(selection.topology) if selection.topology else None
     by_name = selection.select is not None and not _INDICES.fullmatch(selection.select)
-    own_reader = is_xyz(path) or path.suffix.lower() in (".traj", ".db")
+    require_file(path)
+    own_reader = holds_xyz(path) or path.suffix.lower() in (".traj", ".db")
     if own_reader or not (topology or by_name or selection.per_residue or selection.elements):
         if selection.per_residue and not topology:
             raise InputError(f"{path} has no residues. Give a topology that names them (GRO, PDB, TPR, PRMTOP, PSF).")
         chunks = read_chunks(path, selection.frames, keys, None if topology else selection.elements)
         return _cut(chunks, selection, path) if topology or selection.select is not None else chunks
-    require_file(path)
     require_file(topology or path)
     check_range(selection.frames)
     universe = open_universe(topology, path) if topology else open_universe(path)

@@ -12,6 +12,7 @@ from ase.data import chemical_symbols
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import PathLike, check_output, writing_text
 from qc_gen.base.frames import Frames
+from qc_gen.base.progress import progress
 from qc_gen.base.xyz import PLAIN, is_xyz
 
 _NEEDS_QUOTES = re.compile(r"""[\s"'{}\[\]=\\,;]""")
@@ -31,7 +32,10 @@ def write_frames(path: PathLike, frames: Frames | Iterable[Frames]) -> None:
         for part in [frames] if isinstance(frames, Frames) else frames:
             if odd := [key for key in part.arrays if ":" in key]:
                 raise InputError(f"Extended XYZ cannot hold the colon in the per-atom key {odd[0]!r}. Rename it.")
-            file.writelines(frame_text(part, index) for index in range(len(part)))
+            with progress(f"Writing {Path(path).name}", len(part)) as advance:
+                for index in range(len(part)):
+                    file.write(frame_text(part, index))
+                    advance(1)
 
 
 def frame_text(frames: Frames, index: int) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from qc_gen.base.chunks import Chunk, batched
 from qc_gen.base.elements import VIRTUAL, element_of
 from qc_gen.base.errors import FrameError, InputError, frame_name, located
-from qc_gen.base.files import open_text
+from qc_gen.base.files import format_suffix, open_text
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.keys import by_key, info_column, is_label, require_finite
 
@@ -35,8 +35,16 @@ class _Block(NamedTuple):
 
 
 def is_xyz(path: Path) -> bool:
-    """Whether the name is that of an XYZ file, plain or gzipped."""
-    return path.name.lower().removesuffix(".gz").endswith((".xyz", ".extxyz"))
+    """Whether the name is that of an XYZ file, plain or compressed."""
+    return format_suffix(path) in (".xyz", ".extxyz")
+
+
+def holds_xyz(path: Path) -> bool:
+    """Whether a file is to be read as XYZ. xtb names its trajectories .trj, as AMBER does, whose start is a title."""
+    if format_suffix(path) != ".trj":
+        return is_xyz(path)
+    with open_text(path) as (lines, _):
+        return lines.readline(100).strip().isdecimal()
 
 
 def read_xyz(path: Path, frames: slice, keys: Collection[str] | None, elements: Elements) -> Iterator[Chunk]:
@@ -68,7 +76,8 @@ def _blocks(lines: Iterator[str], path: Path) -> Iterator[_Block]:
         if len(atoms) < count:
             raise InputError(
                 f"{path}, line {number}: {frame_name(frame)} is incomplete. The file ends after {len(atoms)} of its "
-                f"{count} atoms. Remove that frame if the file was cut short, or check its count and its comment line."
+                f"{count} atoms. If the file was cut short, remove that frame (predict and sample also take --stop "
+                f"{frame}). Otherwise check its count and its comment line."
             )
         yield _Block(frame, number, comment, atoms)
         frame, number = frame + 1, number + count + 1

@@ -54,9 +54,10 @@ Total Energy       :     {energy / Hartree:18.8f} Eh {energy:18.5f} eV
     return text + "\n****ORCA TERMINATED NORMALLY****\nTOTAL RUN TIME: 0 days 0 hours 1 minutes 30 seconds 0 msec\n"
 
 
-def gaussian(atoms, energy, forces, rotation, method="HF", extra=""):
+def gaussian(atoms, energy, forces, rotation, method="RHF", extra=""):
     """A job that turns the molecule into a standard orientation, but prints its forces in the input's."""
-    text = " Copyright (c) 1988-2019, Gaussian, Inc.  All Rights Reserved.\n Charge =  0 Multiplicity = 1\n"
+    text = " Copyright (c) 1988-2019, Gaussian, Inc.  All Rights Reserved.\n"
+    text += f" Charge =  0 Multiplicity = {atoms.info.get('multiplicity', 1)}\n"
     standard = (atoms.positions - atoms.positions.mean(axis=0)) @ rotation
     for title, positions in (("Input", atoms.positions), ("Standard", standard)):
         text += f"{' ' * (26 if title == 'Input' else 25)}{title} orientation:\n{RULE}"
@@ -65,7 +66,7 @@ def gaussian(atoms, energy, forces, rotation, method="HF", extra=""):
         for index, (number, (x, y, z)) in enumerate(zip(atoms.numbers, positions, strict=True), 1):
             text += f"{index:7}{number:11}{0:12}    {x:12.6f}{y:12.6f}{z:12.6f}\n"
         text += RULE
-    text += f" SCF Done:  E(R{method}) =  {energy / Hartree:.10f}     A.U. after   10 cycles\n{extra}{RULE}"
+    text += f" SCF Done:  E({method}) =  {energy / Hartree:.10f}     A.U. after   10 cycles\n{extra}{RULE}"
     text += " Center     Atomic                   Forces (Hartrees/Bohr)\n"
     text += f" Number     Number              X              Y              Z\n{RULE}"
     for index, (number, row) in enumerate(zip(atoms.numbers, np.array(forces) * Bohr / Hartree, strict=True), 1):

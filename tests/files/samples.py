@@ -1,24 +1,8 @@
-"""Small molecules with labels from a closed formula, and a way to run commands."""
+"""An energy in closed form, and rotations."""
 
 import numpy as np
-from ase import Atoms
 from ase.build import molecule
-from click.testing import CliRunner
 from scipy.spatial.transform import Rotation
-
-from omfml_ase.cli import main
-
-
-def omfml(*arguments, fails=False):
-    """Run a command, which must end without a traceback and with the expected status."""
-    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
-    assert (result.exit_code != 0) == fails, result.output
-    return result
-
-
-def rattled(name, count, seed=0, amplitude=0.04):
-    rng, start = np.random.default_rng(seed), molecule(name)
-    return [Atoms(start.numbers, start.positions + rng.normal(0, amplitude, (len(start), 3))) for _ in range(count)]
 
 
 def springs(atoms, name):

@@ -12,7 +12,8 @@ from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.collections import g2, s22
 from ase.constraints import FixAtoms
-from files.samples import rattled, turn
+from files.samples import turn
+from synthetic import rattled
 
 from qc_gen.base import progress
 from qc_gen.base.errors import InputError

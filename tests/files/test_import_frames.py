@@ -6,7 +6,8 @@ import pytest
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.units import Bohr, Hartree, kcal, mol
-from files.samples import omfml, rattled, springs, turn
+from files.samples import springs, turn
+from synthetic import rattled
 
 from omfml_ase.importing.per_level import frames_from_levels
 from qc_gen.base.errors import InputError
@@ -52,19 +53,19 @@ def test_slips_in_the_forces_are_named(message, slip):
         frames_from_levels({"hf": computed(IMAGES, **slip)})
 
 
-def test_gradients_in_atomic_units_through_the_command(tmp_path):
+def test_gradients_in_atomic_units_through_the_command(omfml, tmp_path):
     ase.io.write(tmp_path / "frames.xyz", IMAGES)
     ase.io.write(tmp_path / "mp2.traj", computed(IMAGES[4:], -Bohr / Hartree, 1 / Hartree, moved=True))
     command = ("import", tmp_path / "frames.xyz", tmp_path / "mp2.traj", "-o", tmp_path / "o.xyz", "--unit", "hartree")
-    assert "--gradients" in omfml(*command, fails=True).output
+    assert "--gradients" in omfml(*command, status=1).output
     omfml(*command, "--gradients", "--force-unit", "hartree/bohr")
     atoms, (energy, forces) = read_frames(tmp_path / "o.xyz").atoms(7), springs(IMAGES[7], "CH3OH")
     assert atoms.info["energy@mp2"] == pytest.approx(energy)
     np.testing.assert_allclose(atoms.arrays["forces@mp2"], forces, atol=1e-6)
 
 
-def test_a_geometry_that_is_not_among_the_frames_is_refused(tmp_path):
+def test_a_geometry_that_is_not_among_the_frames_is_refused(omfml, tmp_path):
     ase.io.write(tmp_path / "frames.xyz", IMAGES[:3])
     ase.io.write(tmp_path / "mp2.xyz", computed(IMAGES[:4]))
-    result = omfml("import", tmp_path / "frames.xyz", tmp_path / "mp2.xyz", "-o", tmp_path / "o.xyz", fails=True)
+    result = omfml("import", tmp_path / "frames.xyz", tmp_path / "mp2.xyz", "-o", tmp_path / "o.xyz", status=1)
     assert "match none of the frames, among them the 4th frame" in result.output

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from ase.units import Hartree
 from files.program_outputs import gaussian, orca
-from files.samples import omfml, rattled, springs, turn
+from files.samples import springs, turn
+from synthetic import rattled
 
 from omfml_ase.importing.labels import import_labels
 from qc_gen.base.errors import InputError
@@ -38,7 +39,7 @@ def compute(folder, names, program):
     ("program", "level", "folder", "seconds"),
     [(gaussian, "hf/6-31g*", "hf_6-31gs", 12), (orca, "b3lyp/def2-svp", "b3lyp_def2-svp", 90)],
 )
-def test_round_trip(tmp_path, program, level, folder, seconds):
+def test_round_trip(omfml, tmp_path, program, level, folder, seconds):
     ase.io.write(tmp_path / "frames.xyz", IMAGES)
     omfml("export", tmp_path / "frames.xyz", *LEVELS, "-o", tmp_path)
     cheap, dear, names = (listed(tmp_path / name) for name in ("hf_6-31gs", "b3lyp_def2-svp", folder))
@@ -62,7 +63,7 @@ def test_round_trip(tmp_path, program, level, folder, seconds):
     assert set(listed(tmp_path / "hf_6-31gs")) <= set(cheap) and set(listed(tmp_path / "b3lyp_def2-svp")) <= set(dear)
 
 
-def test_names_do_not_depend_on_the_order_and_templates_are_filled(tmp_path):
+def test_names_do_not_depend_on_the_order_and_templates_are_filled(omfml, tmp_path):
     (tmp_path / "job.inp").write_text("! HF\n* xyz $charge $multiplicity\n$geometry\n*\n")
     for name, images in (("a", IMAGES[:3]), ("b", IMAGES[2::-1])):
         ase.io.write(tmp_path / f"{name}.xyz", images)
@@ -91,8 +92,19 @@ def test_roots_are_counted_among_singlets_and_the_energy_is_the_ground_states(tm
 
 def test_a_double_hybrid_has_its_second_order_part(tmp_path):
     extra = " E2(B2PLYP) =    -0.1000000000D+00 E(B2PLYP) =    -0.11510000000000D+03\n"
-    text = gaussian(IMAGES[0], -115 * Hartree, np.zeros((6, 3)), turn(0), "B2PLYP", extra)
+    text = gaussian(IMAGES[0], -115 * Hartree, np.zeros((6, 3)), turn(0), "RB2PLYP", extra)
     assert imported(tmp_path, [text]).info["energy@dft"][0] == pytest.approx(-115.1 * Hartree, abs=1e-8)
+
+
+def test_a_radical_and_a_closed_shell_are_of_one_level(tmp_path):
+    images = [IMAGES[0], rattled("CH3", 1)[0]]
+    images[1].info["multiplicity"] = 2
+    extra = " E2 =    -0.1000000000D+00 EUMP2 =    -0.11510000000000D+03\n"
+    for atoms, method in zip(images, ("RHF", "UHF"), strict=True):
+        text = gaussian(atoms, -115 * Hartree, np.zeros((len(atoms), 3)), turn(0), method, extra)
+        (tmp_path / f"{method}.log").write_text(text)
+    frames = import_labels(images, [tmp_path], levels=["mp2/cc-pvdz"]).frames
+    np.testing.assert_allclose(frames.info["energy@mp2/cc-pvdz"], -115.1 * Hartree, rtol=0, atol=1e-8)
 
 
 def test_outputs_that_are_not_what_they_are_called(tmp_path):
@@ -110,11 +122,11 @@ def test_outputs_that_are_not_what_they_are_called(tmp_path):
             imported(tmp_path, texts, level=level)
 
 
-def test_export_keeps_order_and_labels_and_never_replaces_its_input(tmp_path):
+def test_export_keeps_order_and_labels_and_never_replaces_its_input(omfml, tmp_path):
     images = [atoms.copy() for atoms in IMAGES[:3]]
     images[1].info["energy@hf"] = -1 / 3
     ase.io.write(tmp_path / "a.traj", images)
     omfml("export", tmp_path / "a.traj", "-o", tmp_path / "a.xyz")
     exported = ase.io.read(tmp_path / "a.xyz", ":")
     assert exported == images and [atoms.info for atoms in exported] == [{}, {"energy@hf": -1 / 3}, {}]
-    assert "also an input" in omfml("export", tmp_path / "a.xyz", "-o", tmp_path / "a.xyz", fails=True).output
+    assert "also an input" in omfml("export", tmp_path / "a.xyz", "-o", tmp_path / "a.xyz", status=1).output

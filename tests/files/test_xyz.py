@@ -1,6 +1,8 @@
 """XYZ files as people bring them."""
 
+import bz2
 import gzip
+import lzma
 import re
 import subprocess
 import sys
@@ -9,9 +11,9 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
-from files.samples import rattled
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from synthetic import rattled
 
 from qc_gen.base import chunks
 from qc_gen.base.errors import InputError
@@ -21,7 +23,6 @@ from qc_gen.base.read import read_frames, stream_frames, write_frames
 WATER = np.array([[0.0, 0.0, 0.12], [0.0, 0.76, -0.47], [0.0, -0.77, -0.48]])
 FRAME = "3\n\nO 0.0 0.0 0.12\nH 0.0 0.76 -0.47\nH 0.0 -0.77 -0.48\n"
 CLEAN = FRAME * 3
-QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 
 def commented(comment):
@@ -92,11 +93,24 @@ def test_the_user_may_insist_on_odd_distances(tmp_path):
     assert len(read(tmp_path, REFUSED["may be in Bohr"], check=False)) == 1
 
 
-def test_gzip_whole_and_cut_short(tmp_path):
-    packed = gzip.compress(CLEAN.encode())
-    assert len(read(tmp_path, packed, "a.xyz.gz")) == 3
-    with pytest.raises(InputError, match="not a complete gzip file"):
-        read(tmp_path, packed[:-10], "a.xyz.gz")
+@pytest.mark.parametrize(("name", "module"), [("a.xyz.gz", gzip), ("a.XYZ.bz2", bz2), ("a.extxyz.xz", lzma)])
+def test_compressed_files_whole_and_damaged(tmp_path, name, module):
+    packed = module.compress(SAME["blank lines"].encode())
+    assert len(read(tmp_path, packed, name)) == 3
+    for damaged in (packed[:-10], CLEAN):
+        with pytest.raises(InputError, match=f"not a complete {module.__name__} file"):
+            read(tmp_path, damaged, name)
+
+
+def test_gzip_records_the_final_name(tmp_path):
+    write_frames(tmp_path / "a.xyz.gz", read(tmp_path, CLEAN))
+    assert (tmp_path / "a.xyz.gz").read_bytes()[10:16] == b"a.xyz\0"
+
+
+def test_xtbs_trajectory_is_told_from_ambers(tmp_path):
+    assert len(read(tmp_path, SAME["xtb"], "xtb.trj")) == 3
+    with pytest.raises(InputError, match="--topology"):
+        read(tmp_path, "Cpptraj Generated trajectory\n   0.000   0.000   0.120\n", "md.trj")
 
 
 def labelled_images():
@@ -128,7 +142,7 @@ def test_we_read_what_ase_writes(tmp_path, monkeypatch):
     assert [chunk.indices.tolist() for chunk in streamed] == [[1, 3, 5]]
 
 
-@pytest.mark.parametrize("name", ["a.xyz", "a.xyz.gz"])
+@pytest.mark.parametrize("name", ["a.xyz", "a.xyz.gz", "a.xyz.xz"])
 def test_ase_reads_exactly_what_we_write(tmp_path, name):
     write_frames(tmp_path / name, Frames.from_atoms(labelled_images()))
     assert_same(labelled_images(), ase.io.read(tmp_path / name, ":"), 0)
@@ -145,7 +159,6 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@QUICK
 @given(
     st.text(st.characters(exclude_categories=("Cc", "Cs", "Zl", "Zp")), min_size=1) | st.sampled_from(["007", "1e5"]),
     st.floats(allow_nan=False, allow_infinity=False),
@@ -156,7 +169,6 @@ def test_any_name_and_number_come_back(tmp_path_factory, name, energy):
     assert read_frames(path).atoms(0).info == {"name": name, "energy@hf": energy}
 
 
-@QUICK
 @given(st.integers(0, 330), st.integers(0, 8), st.text('0123456789 \n.-="e:,HR[@\x00', max_size=5))
 def test_a_damaged_file_is_read_or_refused_with_a_message(tmp_path_factory, start, length, inserted):
     text = (

@@ -6,7 +6,8 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
-from files.samples import omfml, rattled, springs, turn
+from files.samples import springs, turn
+from synthetic import rattled
 
 import omfml_ase
 from qc_gen.base import chunks
@@ -43,7 +44,7 @@ def calculated(model, images):
     return [calculator.get_potential_energy(atoms) for atoms in images]
 
 
-def predict(model, path, *options):
+def predict(omfml, model, path, *options):
     return list(csv.DictReader(omfml("predict", model, path, *options).stdout.splitlines()))
 
 
@@ -51,7 +52,7 @@ def column(rows, name):
     return [float(row[name]) for row in rows]
 
 
-def test_rows_equal_the_calculator_in_any_atom_order(model, tmp_path):
+def test_rows_equal_the_calculator_in_any_atom_order(omfml, model, tmp_path):
     ase.io.write(tmp_path / "a.xyz", [atoms[[1, 0, 2]] if index % 2 else atoms for index, atoms in enumerate(IMAGES)])
     omfml("predict", model, tmp_path / "a.xyz", "-o", tmp_path / "a.csv", "--start", 1, "--stop", 11, "--stride", 3)
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
@@ -59,12 +60,12 @@ def test_rows_equal_the_calculator_in_any_atom_order(model, tmp_path):
     np.testing.assert_allclose(column(rows, "energy"), calculated(model, IMAGES[1:11:3]), rtol=0, atol=1e-6)
 
 
-def test_frames_outside_are_marked_and_counted(model, tmp_path):
+def test_frames_outside_are_marked_and_counted(omfml, model, tmp_path):
     images = [atoms.copy() for atoms in IMAGES]
     images[0].positions *= 1.9
     images[9].set_distance(0, 1, 2.5, fix=0)
     ase.io.write(tmp_path / "a.xyz", images)
-    rows = predict(model, tmp_path / "a.xyz")
+    rows = predict(omfml, model, tmp_path / "a.xyz")
     assert [row["frame"] for row in rows if (row["energy"], row["uncertainty"]) == ("nan", "inf")] == ["0", "9"]
     assert "2 of 12 frames" in omfml("predict", model, tmp_path / "a.xyz", "--forces", "-o", tmp_path / "o.xyz").stderr
     written = ase.io.read(tmp_path / "o.xyz", ":")
@@ -74,45 +75,47 @@ def test_frames_outside_are_marked_and_counted(model, tmp_path):
     assert [row.frame for row in omfml_ase.predict_trajectory(model, tmp_path / "a.xyz") if row.outside] == [0, 9]
 
 
-def test_names_stay_text_and_times_are_carried(model, tmp_path):
+def test_names_stay_text_and_times_are_carried(omfml, model, tmp_path):
     images = [Atoms(a, info={"name": n, "time": 0.5}) for a, n in zip(IMAGES, ["=1+1", "007", "a, b"], strict=False)]
     ase.io.write(tmp_path / "a.xyz", images)
-    rows = predict(model, tmp_path / "a.xyz")
+    rows = predict(omfml, model, tmp_path / "a.xyz")
     assert [row["name"] for row in rows] == ["'=1+1", "007", "a, b"] and column(rows, "time") == [0.5] * 3
 
 
-def test_labels_are_used_only_when_given(model, tmp_path):
+def test_labels_are_used_only_when_given(omfml, model, tmp_path):
     images = [Atoms(atoms, info={"energy@cheap": springs(atoms, "H2O")[0] + 1}) for atoms in IMAGES]
     ase.io.write(tmp_path / "a.xyz", images)
-    alone, given = (column(predict(model, tmp_path / "a.xyz", *more), "energy") for more in ((), ("--given", "cheap")))
+    alone, given = (
+        column(predict(omfml, model, tmp_path / "a.xyz", *more), "energy") for more in ((), ("--given", "cheap"))
+    )
     np.testing.assert_allclose(np.subtract(given, alone), 1.1, atol=0.02)
     del images[10].info["energy@cheap"]
     ase.io.write(tmp_path / "a.xyz", images)
-    assert "index 10" in omfml("predict", model, tmp_path / "a.xyz", "--given", "cheap", fails=True).stderr
+    assert "index 10" in omfml("predict", model, tmp_path / "a.xyz", "--given", "cheap", status=1).stderr
 
 
-def test_another_molecule_late_in_the_file_leaves_the_old_output(model, tmp_path):
+def test_another_molecule_late_in_the_file_leaves_the_old_output(omfml, model, tmp_path):
     ase.io.write(tmp_path / "a.xyz", IMAGES + rattled("NH3", 1))
     (tmp_path / "o.csv").write_text("old")
-    assert "index 12" in omfml("predict", model, tmp_path / "a.xyz", "-o", tmp_path / "o.csv", fails=True).stderr
+    assert "index 12" in omfml("predict", model, tmp_path / "a.xyz", "-o", tmp_path / "o.csv", status=1).stderr
     assert (tmp_path / "o.csv").read_text() == "old"
 
 
-def test_a_dipole_has_three_columns(data, tmp_path):
+def test_a_dipole_has_three_columns(omfml, data, tmp_path):
     omfml_ase.train(omfml_ase.Dataset.read(data, "dipole")).save(tmp_path / "dipole.omfml")
     ase.io.write(tmp_path / "a.xyz", IMAGES)
-    rows = predict(tmp_path / "dipole.omfml", tmp_path / "a.xyz")
+    rows = predict(omfml, tmp_path / "dipole.omfml", tmp_path / "a.xyz")
     expected = [np.array([-0.8, 0.4, 0.4]) @ atoms.positions for atoms in IMAGES]
     np.testing.assert_allclose(np.transpose([column(rows, f"dipole_{axis}") for axis in "xyz"]), expected, atol=5e-3)
 
 
-def test_dask_gives_the_same_rows(model, tmp_path):
+def test_dask_gives_the_same_rows(omfml, model, tmp_path):
     distributed = pytest.importorskip("distributed")
     ase.io.write(tmp_path / "a.xyz", IMAGES)
     with distributed.LocalCluster(
         n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
     ) as cluster:
-        rows = predict(model, tmp_path / "a.xyz", "--scheduler", cluster.scheduler_address)
+        rows = predict(omfml, model, tmp_path / "a.xyz", "--scheduler", cluster.scheduler_address)
     np.testing.assert_allclose(column(rows, "energy"), calculated(model, IMAGES), rtol=0, atol=1e-6)
 
 
@@ -141,8 +144,8 @@ def simulation(tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("suffix", "tolerance"), [("trr", 1e-4), ("dcd", 1e-4), ("ncdf", 1e-4), ("xtc", 0.05)])
-def test_one_column_per_residue(model, simulation, suffix, tolerance):
-    rows = predict(model, *simulation(f"md.{suffix}"), "--select", "resname SOL", "--per-residue")
+def test_one_column_per_residue(omfml, model, simulation, suffix, tolerance):
+    rows = predict(omfml, model, *simulation(f"md.{suffix}"), "--select", "resname SOL", "--per-residue")
     found = np.transpose([column(rows, f"energy_SOL{number}") for number in (1, 2, 3)])
     np.testing.assert_allclose(found.ravel(), calculated(model, IMAGES), rtol=0, atol=tolerance)
     np.testing.assert_allclose(column(rows, "time_fs"), [0, 2, 4, 6], atol=1e-4)
@@ -162,7 +165,7 @@ def test_the_iterator_with_a_selection(model, simulation):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_faults_in_a_simulation_are_named(model, simulation):
+def test_faults_in_a_simulation_are_named(omfml, model, simulation):
     path, *topology = simulation("md.trr")
     cases = {
         "with --topology": (),
@@ -173,13 +176,13 @@ def test_faults_in_a_simulation_are_named(model, simulation):
         "no frames in the range": (*topology, "--start", 4),
     }
     for message, options in cases.items():
-        assert message in omfml("predict", model, path, *options, fails=True).stderr
+        assert message in omfml("predict", model, path, *options, status=1).stderr
     path.write_bytes(path.read_bytes()[:-40])
-    assert "cut short" in omfml("predict", model, path, *topology, "--select", "resid 1", fails=True).stderr
+    assert "cut short" in omfml("predict", model, path, *topology, "--select", "resid 1", status=1).stderr
 
 
-def test_a_selection_and_stated_elements_in_xyz(model, tmp_path):
+def test_a_selection_and_stated_elements_in_xyz(omfml, model, tmp_path):
     ase.io.write(tmp_path / "a.xyz", [Atoms("Ar", [[9, 9, 9]]) + atoms for atoms in IMAGES])
     (tmp_path / "a.xyz").write_text((tmp_path / "a.xyz").read_text().replace("\nH ", "\nHO "))
-    rows = predict(model, tmp_path / "a.xyz", "--select", "1-3", "--element", "HO=H")
+    rows = predict(omfml, model, tmp_path / "a.xyz", "--select", "1-3", "--element", "HO=H")
     np.testing.assert_allclose(column(rows, "energy"), calculated(model, IMAGES), rtol=0, atol=1e-6)

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-from files.samples import omfml
 from scipy.signal import lfilter
 from scipy.stats import norm
 
@@ -83,12 +82,12 @@ def peak(path):
     return x[y.argmax()]
 
 
-def test_the_command_on_a_strided_excitation_energy(tmp_path):
+def test_the_command_on_a_strided_excitation_energy(omfml, tmp_path):
     values = 5 + 0.05 * wave(1200, 2.0, 2000)
     values[7] = np.nan
     write_table(tmp_path / "e.csv", "frame,excitation,uncertainty", 4 * np.arange(2000), values, np.full(2000, np.inf))
     command = ("spectrum", tmp_path / "e.csv", "-o", tmp_path / "out", "--temperature", 300)
-    assert "--timestep" in omfml(*command, fails=True).output
+    assert "--timestep" in omfml(*command, status=1).output
     assert "1 of 2000 values are outside" in omfml(*command, "--timestep", 0.5).output
     assert peak(tmp_path / "out/spectral-density.csv") == pytest.approx(1200, abs=5)
     low, high, density = np.loadtxt(tmp_path / "out/histogram.csv", delimiter=",", skiprows=1).T
@@ -97,7 +96,7 @@ def test_the_command_on_a_strided_excitation_energy(tmp_path):
     assert figures == {"series", "absorption", "autocorrelation", "spectral-density"}
 
 
-def test_the_command_on_dipoles_with_time_stamps(tmp_path):
+def test_the_command_on_dipoles_with_time_stamps(omfml, tmp_path):
     frames, signal = np.arange(2000), 0.01 * wave(1650, 0.5, 2000)
     command = ("spectrum", tmp_path / "d.csv", "-o", tmp_path, "--temperature", 300, "--format", "svg")
     write_table(
@@ -108,4 +107,4 @@ def test_the_command_on_dipoles_with_time_stamps(tmp_path):
     write_table(
         tmp_path / "d.csv", "frame,dipole_x,dipole_y,dipole_z,time_fs", frames, signal, signal, signal, frames % 999
     )
-    assert "not evenly spaced" in omfml(*command, fails=True).output
+    assert "not evenly spaced" in omfml(*command, status=1).output
