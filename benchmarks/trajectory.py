@@ -1,18 +1,22 @@
-"""`omfml predict` on long trajectories: its speed, its memory, and real simulations per residue.
+"""`omfml predict` on long trajectories: its speed, its growth, its memory, and real simulations per residue.
 
-    python benchmarks/trajectory.py DATA [speed] [memory] [simulations]
+    python benchmarks/trajectory.py DATA [speed] [growth] [memory] [simulations] [--keep FOLDER]
 
 DATA holds benzene/train.xyz.gz. Commands are fresh processes, timed from start to end. `simulations` needs the package
-MDAnalysisTests.
+MDAnalysisTests. With --keep, the files are left in that folder, and a later run uses its benzene models again.
 """
 
 import argparse
 import csv
 import gzip
+import io
 import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -40,8 +44,10 @@ def benzene(data: Path, folder: Path, frames: int) -> Path:
 
 
 def model(data: Path, folder: Path, name: str) -> Path:
-    run(OMFML, "train", data / "benzene/train.xyz.gz", *MODELS[name], "-o", folder / f"{name}.omfml")
-    return folder / f"{name}.omfml"
+    path = folder / f"{name}.omfml"
+    if not path.exists():
+        run(OMFML, "train", data / "benzene/train.xyz.gz", *MODELS[name], "-o", path)
+    return path
 
 
 def speed(data: Path, folder: Path) -> None:
@@ -52,9 +58,37 @@ def speed(data: Path, folder: Path) -> None:
     for name in MODELS:
         command = (OMFML, "predict", model(data, folder, name), path, "-o", folder / "out.csv")
         for options in ((), ("--no-uncertainty",)):
-            seconds, _ = timed(lambda whole=(*command, *options): run(*whole))
+            seconds, _ = timed(partial(run, *command, *options))
             rows.append((" ".join(["omfml predict,", name, "model", *options]), seconds, peer / seconds))
     print_table(("100,000 benzene frames", "Seconds", "Times as fast"), rows)
+
+
+def growth(data: Path, folder: Path) -> None:
+    path = model(data, folder, "default")
+    files = [benzene(data, folder, count) for count in (10_000, 100_000)]
+    with ProcessPoolExecutor(1) as child:
+        child.submit(warm_times, path, *files).result()
+
+
+def warm_times(path: Path, small: Path, large: Path) -> None:
+    """Times in one warm process, since the start of a command would hide how its work grows."""
+    from omfml_ase.cli import main
+    from qc_gen.base.read import read_frames
+
+    def command(*arguments) -> None:
+        with redirect_stdout(io.StringIO()):
+            main(list(map(str, arguments)), standalone_mode=False)
+
+    works = {
+        "Reading": read_frames,
+        "omfml export": lambda file: command("export", file, "-o", file.with_name("out.xyz")),
+        "omfml predict": lambda file: command("predict", path, file, "-o", file.with_name("out.csv")),
+    }
+    rows = []
+    for name, work in works.items():
+        few, many = timed(partial(work, small), 3)[0], timed(partial(work, large), 2)[0]
+        rows.append((name, few, many, many / few))
+    print_table(("Seconds", "10,000 frames", "100,000 frames", "Ratio"), rows)
 
 
 def memory(data: Path, folder: Path) -> None:
@@ -100,11 +134,14 @@ def per_residue(folder: Path, topology: str, trajectory: str, select: str) -> tu
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, memory, simulations)}
+    parts = {part.__name__: part for part in (speed, growth, memory, simulations)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
+    parser.add_argument("--keep", type=Path, metavar="FOLDER")
     arguments = parser.parse_args()
-    for name in sorted(arguments.parts or parts, key=list(parts).index):
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[name](arguments.data, Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.keep or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        for name in sorted(arguments.parts or parts, key=list(parts).index):
+            parts[name](arguments.data, folder)
