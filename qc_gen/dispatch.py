@@ -7,12 +7,13 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from itertools import count
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
 from qc_gen.base.progress import progress
 from qc_gen.jobs import Result, unanswered
-from qc_gen.work import Chain, Work
+from qc_gen.work import Chain
 from qc_gen.workers.task import Limits, run_task
 
 # Short frames travel together, for about this long, so that messages and commits cost little.
@@ -47,13 +48,20 @@ class Estimate:
         return float(self._spent.sum() / max(self._spent.sum() + self.remaining, 1e-9))
 
 
-class Dispatcher:
-    """Runs `work` on an executor. `window` says how many tasks to keep submitted, and may change."""
+class Phase(NamedTuple):
+    """Frames that run within the same limits. `window` says how many tasks to keep submitted, and may change."""
 
-    def __init__(self, work: Work, executor: Executor, window: Callable[[], int], limits: Limits) -> None:
-        self._executor, self._window, self._limits = executor, window, limits
-        self._fresh, self._again = iter(work), deque[Chain]()
-        self._estimate, self._serials = Estimate(work.guesses), count()
+    chains: Iterator[Chain]
+    window: Callable[[], int]
+    limits: Limits
+
+
+class Dispatcher:
+    """Runs one phase after another on an executor. `guesses` are those of `Work`."""
+
+    def __init__(self, phases: list[Phase], guesses: np.ndarray, executor: Executor) -> None:
+        self._phases, self._executor, self._again = deque(phases), executor, deque[Chain]()
+        self._estimate, self._serials = Estimate(guesses), count()
         self._running: dict[Future[list[Result]], list[Chain]] = {}
         self._finished: SimpleQueue[Future[list[Result]]] = SimpleQueue()
 
@@ -62,13 +70,14 @@ class Dispatcher:
         shown, asked, window = 0.0, -np.inf, 0
         with progress("Labelling", 1.0) as advance:
             try:
-                while True:
+                while self._phases:
                     if time.monotonic() > asked + POLL_SECONDS:
-                        asked, window = time.monotonic(), self._window()
+                        asked, window = time.monotonic(), self._phases[0].window()
                     self._fill(window)
                     if not self._running:
-                        return
-                    if results := [result for future in self._wait() for result in self._collect(future)]:
+                        self._phases.popleft()
+                        asked = -np.inf
+                    elif results := [result for future in self._wait() for result in self._collect(future)]:
                         yield results
                     advance(self._estimate.share - shown)
                     shown = self._estimate.share
@@ -80,7 +89,7 @@ class Dispatcher:
         while len(self._running) < window and (chains := self._batch(window)):
             jobs = [job for chain in chains for job in chain.jobs]
             # One callable, so that Dask does not search the arguments for its own objects.
-            future = self._executor.submit(partial(run_task, jobs, self._limits, next(self._serials)))
+            future = self._executor.submit(partial(run_task, jobs, self._phases[0].limits, next(self._serials)))
             self._running[future] = chains
             future.add_done_callback(self._finished.put)
 
@@ -88,7 +97,8 @@ class Dispatcher:
         """The next frames. Batches shrink towards the end, so that the workers finish together."""
         chains: list[Chain] = []
         room = min(BATCH_SECONDS, self._estimate.remaining / (2 * window))
-        while (room > 0 or not chains) and (chain := self._again.popleft() if self._again else next(self._fresh, None)):
+        fresh = self._phases[0].chains
+        while (room > 0 or not chains) and (chain := self._again.popleft() if self._again else next(fresh, None)):
             chains.append(chain)
             room -= chain.guess * self._estimate.ratios[chain.kind]
         return chains

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,21 +18,22 @@ from qc_gen.base.geometry import check_plausible
 from qc_gen.base.read import FrameSource, as_frames
 from qc_gen.base.resources import available_cores
 from qc_gen.base.store import Contents, Failure, Store
-from qc_gen.dispatch import Dispatcher
+from qc_gen.dispatch import Dispatcher, Phase
 from qc_gen.jobs import Result
 from qc_gen.levels import XTB
 from qc_gen.merging import Extension, extended, flag_jumps
 from qc_gen.nesting import in_shard, nested_sets, ranking
+from qc_gen.notices import report_reactions
+from qc_gen.placement import shares
 from qc_gen.preflight import check_room, resolve_levels
 from qc_gen.report import LevelStatus, describe
 from qc_gen.request import Levels, Request, read_requests, unlabelled
+from qc_gen.sizes import PROCESS_BYTES
 from qc_gen.work import Group, Masks, Work, missing_groups
 from qc_gen.workers import pool
 from qc_gen.workers.executors import local_executor, new_run, remote_executor, room
-from qc_gen.workers.task import Limits
+from qc_gen.workers.task import Limits, programs
 
-# A second thread slows a job with fewer basis functions than this.
-THREADED_FUNCTIONS = 100
 MAX_WORKERS = 1024
 # Jumps are looked for at the end, and on the way as long as that takes under a hundredth of the time.
 JUMP_SECONDS = 60.0
@@ -51,12 +53,15 @@ class Summary:
         The CPU time that this call spent on quantum chemistry.
     levels
         The status of each level of the store, against what this call asked for.
+    others
+        The frames of the store that this call was not given.
     """
 
     done: int
     failed: int
     seconds: float
     levels: dict[str, LevelStatus]
+    others: int = 0
 
 
 class Machines(NamedTuple):
@@ -68,6 +73,11 @@ class Machines(NamedTuple):
     timeout: float | None
     scheduler: str | None
     executor: Executor | None
+
+    @property
+    def job_bytes(self) -> int | None:
+        """`memory` in bytes."""
+        return None if self.memory is None else max(1, int(self.memory * 1e9))
 
     def check(self) -> None:
         """Refuse values that cannot be meant."""
@@ -124,7 +134,7 @@ def generate(
     retry_failed
         Try again what did not converge or timed out. Crashes are always tried again.
     check
-        Refuse implausible geometries.
+        Refuse implausible geometries, and warn of frames in which the molecule has reacted.
     """
     machines = Machines(workers, threads, memory, timeout, scheduler, executor)
     machines.check()
@@ -137,11 +147,14 @@ def generate(
     store = Store(output)
     with store.claimed():
         extension = extended(store, given)
+        if check and extension.keys:
+            report_reactions(given)
         wanted, rank = _ask(extension, requests, order, shard)
         groups = missing_groups(extension.contents, wanted, retry_failed)
         done, seconds = _run(store, extension, groups, rank, machines)
         report = describe(flag_jumps(store), wanted)
-    return Summary(done, sum(level.failed for level in report.values()), seconds, report)
+    others = len(extension.contents.frames) - len(given)
+    return Summary(done, sum(level.failed for level in report.values()), seconds, report, others)
 
 
 def _ask(extension: Extension, requests: list[Request], order: Array, shard: Any) -> tuple[Masks, Array]:
@@ -164,7 +177,8 @@ def _run(store: Store, extension: Extension, groups: list[Group], rank: Array, m
     """Check, then write the plan, then compute. Give the number of new labels and their CPU seconds."""
     contents = extension.contents
     with new_run() as run, ExitStack() as stack:
-        dispatcher = _prepare(stack, run, contents, groups, rank, machines) if groups else None
+        prepare = _on_this_machine if machines.scheduler is None and machines.executor is None else _on_executor
+        dispatcher = prepare(stack, run, contents, groups, rank, machines) if groups else None
         with store.writing() as writer:
             writer.add_frames(extension.new, extension.keys)
             writer.set_plan(contents)
@@ -173,37 +187,44 @@ def _run(store: Store, extension: Extension, groups: list[Group], rank: Array, m
         return _record(store, contents, stack.enter_context(closing(dispatcher.results())))
 
 
-def _prepare(
+def _on_executor(
     stack: ExitStack, run: str, contents: Contents, groups: list[Group], rank: Array, machines: Machines
 ) -> Dispatcher:
-    count = sum(len(group.indices) for group in groups)
-    memory = machines.memory and int(machines.memory * 1e9)
-    if machines.scheduler is not None or machines.executor is not None:
-        resolve_levels(contents, groups, run)
-        remote = stack.enter_context(remote_executor(run, machines.scheduler, machines.executor))
-        free_memory, scratch = remote.room()
-        check_room(contents, groups, memory or free_memory, scratch)
-        limits = Limits(run, machines.threads or 1, memory, machines.timeout)
-        return Dispatcher(Work(contents, groups, rank), remote.executor, remote.window, limits)
-    cores, (free_memory, scratch) = available_cores(), room()
-    workers = min(count, machines.workers or max(1, cores // (machines.threads or 1)))
-    only_xtb = all(job[0][0] in XTB for group in groups for job in group.chain)
-    pool.start(min(workers, free_memory // 2**29), f"qc_gen.engine.{'xtb' if only_xtb else 'calculation'}")
     resolve_levels(contents, groups, run)
-    largest = check_room(contents, groups, min(memory or free_memory, free_memory), scratch)
-    fitting = min(free_memory / (memory or largest.memory), scratch / max(largest.scratch, 1))
-    workers = max(1, min(workers, int(fitting)))
-    threads = machines.threads or (max(1, cores // workers) if largest.functions >= THREADED_FUNCTIONS else 1)
-    limits = Limits(run, threads, memory or free_memory // workers, machines.timeout)
-    executor = stack.enter_context(local_executor(run, workers))
-    return Dispatcher(Work(contents, groups, rank), executor, lambda: 2 * workers, limits)
+    remote = stack.enter_context(remote_executor(run, machines.scheduler, machines.executor))
+    free_memory, scratch = remote.room()
+    check_room(contents, groups, machines.job_bytes or free_memory, scratch)
+    work = Work(contents, groups, rank)
+    limits = Limits(run, machines.threads or 1, machines.job_bytes, machines.timeout, programs())
+    return Dispatcher([Phase(work.chains(), remote.window, limits)], work.guesses, remote.executor)
+
+
+def _on_this_machine(
+    stack: ExitStack, run: str, contents: Contents, groups: list[Group], rank: Array, machines: Machines
+) -> Dispatcher:
+    (free_memory, scratch), memory = room(), machines.job_bytes
+    workers = machines.workers or max(1, available_cores() // (machines.threads or 1))
+    workers = max(1, min(workers, int(free_memory // (memory or PROCESS_BYTES))))
+    only_xtb = all(job[0][0] in XTB for group in groups for job in group.chain)
+    early = min(workers, free_memory // 2**29, sum(len(group.indices) for group in groups))
+    pool.start(early, f"qc_gen.engine.{'xtb' if only_xtb else 'calculation'}")
+    resolve_levels(contents, groups, run)
+    check_room(contents, groups, min(memory or free_memory, free_memory), scratch)
+    work, phases = Work(contents, groups, rank), []
+    for share in shares(work.needs, workers, free_memory, scratch):
+        limits = Limits(
+            run, machines.threads or share.threads, memory or free_memory // share.workers, machines.timeout
+        )
+        # A task can wait in the executor's queue only if every thread of the executor may run one.
+        window = share.workers * (2 if share.workers == workers else 1)
+        phases.append(Phase(work.chains(share.chosen), partial(int, window), limits))
+    return Dispatcher(phases, work.guesses, stack.enter_context(local_executor(run, workers)))
 
 
 def _record(store: Store, contents: Contents, batches: Iterable[list[Result]]) -> tuple[int, float]:
     done, seconds, next_look = 0, 0.0, time.monotonic() + JUMP_SECONDS
     for results in batches:
-        _write(store, contents, results)
-        done += sum(result.frame >= 0 and not result.cause for result in results)
+        done += _write(store, contents, results)
         seconds += sum(result.seconds for result in results)
         if (start := time.monotonic()) > next_look and len(contents.levels) > 1:
             flag_jumps(store)
@@ -211,7 +232,8 @@ def _record(store: Store, contents: Contents, batches: Iterable[list[Result]]) -
     return done, seconds
 
 
-def _write(store: Store, contents: Contents, results: list[Result]) -> None:
+def _write(store: Store, contents: Contents, results: list[Result]) -> int:
+    """Store results in one transaction, and count those that add something to a frame."""
     labels: dict[int, dict[str, Any]] = defaultdict(dict)
     with store.writing() as writer:
         for frame, level, values, _, cause, final in results:
@@ -221,5 +243,4 @@ def _write(store: Store, contents: Contents, results: list[Result]) -> None:
                 writer.add_atom(level, -frame, values["energy"])
             elif values:
                 labels[frame] |= {f"{name}@{level}": value for name, value in values.items()}
-        for frame, values in labels.items():
-            writer.add_labels(frame, values)
+        return sum(len({key.partition("@")[2] for key in writer.add_labels(*each)}) for each in labels.items())

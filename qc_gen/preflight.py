@@ -1,7 +1,7 @@
 """The checks before the first job: levels against elements and earlier settings, and jobs against the machine."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +9,6 @@ from qc_gen.base.errors import InputError, frame_name
 from qc_gen.base.store import Contents
 from qc_gen.work import Group
 from qc_gen.workers.pool import borrowed
-
-
-class Largest(NamedTuple):
-    """The most that any job needs: bytes of memory and of scratch, and basis functions."""
-
-    memory: float
-    scratch: float
-    functions: float
 
 
 def resolve_levels(contents: Contents, groups: list[Group], run: str) -> None:
@@ -48,9 +40,8 @@ def joined_settings(level: str, old: dict[str, Any] | None, new: dict[str, Any])
     return old | {"elements": old["elements"] | new["elements"]}
 
 
-def check_room(contents: Contents, groups: list[Group], memory: float, scratch: float) -> Largest:
+def check_room(contents: Contents, groups: list[Group], memory: float, scratch: float) -> None:
     """Refuse a job that cannot fit in `memory` or `scratch` bytes even when it runs alone."""
-    largest = np.zeros(3)
     remedies = {
         "memory": "Choose a cheaper level, or a machine with more (--memory).",
         "scratch space": "Point PYSCF_TMPDIR or TMPDIR at a larger disk, or choose a cheaper level.",
@@ -64,5 +55,3 @@ def check_room(contents: Contents, groups: list[Group], memory: float, scratch: 
                         f"{frame_name(max(0, group.indices[need.argmax()]))}, and {room / 1e9:,.3g} GB is available. "
                         f"{remedies[what]}"
                     )
-            largest = np.maximum(largest, [needs.memory.max(), needs.scratch.max(), needs.functions.max()])
-    return Largest(*largest.tolist())

@@ -91,29 +91,32 @@ def _chain(labels: list[tuple[str, str]]) -> list[Requests]:
 
 
 class Work:
-    """All the jobs of a run, the longest frames first and otherwise by `rank`."""
+    """All the frames of a run.
+
+    Attributes
+    ----------
+    needs
+        Per frame: the guessed seconds of all its jobs, and the most that any of them needs of the rest.
+    guesses
+        The guessed seconds of all frames of each kind of `Chain`.
+    """
 
     def __init__(self, contents: Contents, groups: list[Group], rank: Array) -> None:
-        self._groups = groups
-        self._guesses = [
-            sum(np.max([each.seconds for _, each in job], axis=0) for job in group.needs(contents)) for group in groups
-        ]
-        self._rank = rank
+        self._groups, self._rank, parts = groups, rank, []
+        for group in groups:
+            jobs = np.array([np.max([each for _, each in job], axis=0) for job in group.needs(contents)])
+            parts.append(Needs(*jobs.max(axis=0))._replace(seconds=jobs[:, 0].sum(axis=0)))
+        self.needs = Needs(*np.concatenate(parts, axis=1))
+        self.guesses = np.array([part.seconds.sum() for part in parts])
 
-    def __len__(self) -> int:
-        return sum(len(group.indices) for group in self._groups)
-
-    @property
-    def guesses(self) -> Array:
-        """The guessed CPU seconds of each kind of `Chain`."""
-        return np.array([np.sum(guesses) for guesses in self._guesses])
-
-    def __iter__(self) -> Iterator[Chain]:
-        indices, guesses = np.concatenate([group.indices for group in self._groups]), np.concatenate(self._guesses)
+    def chains(self, chosen: Array | None = None) -> Iterator[Chain]:
+        """Of all frames or the `chosen` ones: free atoms first, then the longest, and otherwise by `rank`."""
+        indices, guesses = np.concatenate([group.indices for group in self._groups]), self.needs.seconds
         sizes = [len(group.indices) for group in self._groups]
         kinds, starts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum([0, *sizes])
         states = [(group.frames.charges, group.frames.multiplicities) for group in self._groups]
-        for place in np.lexsort([self._rank[indices.clip(0)], -guesses, indices >= 0]):
+        order = np.lexsort([self._rank[indices.clip(0)], -guesses, indices >= 0])
+        for place in order if chosen is None else order[chosen[order]]:
             kind = int(kinds[place])
             group, row = self._groups[kind], place - starts[kind]
             atoms, (charges, multiplicities) = group.frames.span(row), states[kind]

@@ -9,7 +9,7 @@ import click
 
 import qc_gen
 from omfml_ase.cli.options import INPUT_FILE, OUTPUT_FILE, levels_option, seed_option
-from omfml_ase.cli.sample import state_options
+from omfml_ase.cli.sample import charge_option, multiplicity_option, plain_warnings
 from omfml_ase.cli.selection import check_option
 from qc_gen.nesting import PICKS
 from qc_gen.report import LevelStatus
@@ -32,7 +32,8 @@ store_option = click.option("-o", "--output", type=OUTPUT_FILE, required=True, h
 @click.option("--forces", multiple=True, metavar="LEVEL", help="A level that also computes forces. Repeat it for more.")
 @seed_option
 @click.option("--pick", type=click.Choice(PICKS), default="random", help="Which frames a count takes.")
-@state_options
+@charge_option
+@multiplicity_option
 @click.option("--workers", type=int, metavar="W", help="Local processes. By default, what cores and memory allow.")
 @click.option("--threads", type=int, metavar="T", help="Threads of each job.")
 @click.option("--memory", type=float, metavar="GB", help="Memory of each job.")
@@ -44,9 +45,12 @@ store_option = click.option("-o", "--output", type=OUTPUT_FILE, required=True, h
 @store_option
 def generate_command(**options: Any) -> None:
     """Label FRAMES at each level, on nested sets. Running it again computes only what is missing."""
-    summary = qc_gen.generate(**options)
+    with plain_warnings():
+        summary = qc_gen.generate(**options)
     _print_status(summary.levels)
     click.echo(f"Computed {summary.done} labels in {summary.seconds:.1f} s of CPU time; {options['output']} has them.")
+    if summary.others:
+        click.echo(f"It also holds {summary.others} other frames from earlier runs, which training will use too.")
     if summary.failed:
         raise click.ClickException(f"{summary.failed} labels failed, as listed above. --retry-failed tries them again.")
 

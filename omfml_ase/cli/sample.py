@@ -1,7 +1,8 @@
 """`omfml sample`."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,18 @@ from qc_gen.base.write import check_frames_output, write_frames
 from qc_gen.nesting import PICKS
 from qc_gen.sampling import METHODS, SamplingWarning, sample_frames
 
+charge_option = click.option("--charge", type=click.IntRange(-1000, 1000), metavar="Q", help="In place of the input's.")
+multiplicity_option = click.option(
+    "--multiplicity", type=click.IntRange(1, 1000), metavar="M", help="2S + 1, in place of the input's."
+)
 
-def state_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add --charge and --multiplicity."""
-    click.option("--multiplicity", type=click.IntRange(1, 1000), metavar="M", help="2S + 1, in place of the input's.")(
-        command
-    )
-    return click.option("--charge", type=click.IntRange(-1000, 1000), metavar="Q", help="In place of the input's.")(
-        command
-    )
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Print warnings as one line each, without the place in the source."""
+    with warnings.catch_warnings(action="always", category=SamplingWarning):
+        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+        yield
 
 
 @click.command()
@@ -32,7 +36,8 @@ def state_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--method", type=click.Choice(METHODS), help="By default broad; pick for a trajectory; relax for a list.")
 @click.option("--pick", type=click.Choice(PICKS), help="Which frames to keep. By default, evenly spaced ones.")
 @seed_option
-@state_options
+@charge_option
+@multiplicity_option
 @click.option("--workers", type=click.IntRange(1, 1024), metavar="W", help="Processes. By default, one per core.")
 @selection_options
 @click.option("-o", "--output", type=OUTPUT_FILE, required=True, help="Extended XYZ.")
@@ -40,12 +45,11 @@ def sample_command(molecule: str, output: Path, **options: Any) -> None:
     """Make geometries to label.
 
     MOLECULE is a name from ase.build.molecule, SMILES, a file with one or more structures, a trajectory, or a list of
-    molecules (.smi, .sdf). Write smiles:CO where SMILES is also one of the names.
+    molecules (.smi, .csv, .sdf). Write smiles:CO where SMILES is also one of the names.
     """
     check_frames_output(output)
     check_output(output, molecule[:255], options["selection"].topology)
-    with warnings.catch_warnings(action="always", category=SamplingWarning):
-        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+    with plain_warnings():
         frames = sample_frames(molecule, **options)
     write_frames(output, frames)
     what = frames.atoms(0).get_chemical_formula() if frames.uniform else "several molecules"

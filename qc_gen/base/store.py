@@ -1,6 +1,7 @@
 """The store: an ASE database with one row per frame, and a few tables of our own. See docs/generating.md."""
 
 import fcntl
+import glob
 import hashlib
 import json
 import os
@@ -37,6 +38,8 @@ INSERT INTO systems (id, unique_id, numbers, positions, data, natoms, mass, char
 mtime) VALUES (?, ?, ?, ?, ?, ?, ?, ?, zeroblob(72), 0, '{}', ?, ?)
 """
 _ROWS_AT_ONCE = 4096
+# What is wrong too where an energy jumps.
+_OF_GROUND_STATE = ("energy", "forces", "atomization", "dipole", "homo", "lumo", "homo_fraction")
 
 
 class Failure(NamedTuple):
@@ -79,9 +82,7 @@ class Contents:
 
     def has(self, level: str, name: str) -> Array:
         """Which frames have this label."""
-        frames, key = self.frames, f"{name}@{level}"
-        column = frames.arrays[key][frames.offsets[:-1]] if key in frames.arrays else frames.info.get(key)
-        return np.zeros(len(frames), dtype=bool) if column is None else ~np.isnan(column.reshape(len(frames), -1)[:, 0])
+        return self.frames.has(f"{name}@{level}")
 
     def asked(self, level: str, name: str) -> Array:
         """Which frames this label was asked for."""
@@ -127,7 +128,8 @@ class Store:
         contents = self.contents()
         frames = contents.frames
         for jump in () if jumps else contents.jumps:
-            for name in ("energy", "forces", "atomization", "dipole") if jump.property == "energy" else [jump.property]:
+            of_state = (jump.property, jump.property.replace("excitation", "oscillator_strength"))
+            for name in _OF_GROUND_STATE if jump.property == "energy" else of_state:
                 if (key := f"{name}@{jump.level}") in frames.info:
                     frames.info[key][jump.frame] = np.nan
                 elif key in frames.arrays:
@@ -198,6 +200,12 @@ class Store:
             return
         from ase.db.sqlite import SQLite3Database
 
+        # Left by a killed run: a first attempt at the file, or the journal of a store that has since been deleted,
+        # which SQLite would play back into the new one.
+        real = self.path.resolve()
+        for pattern in (f".{'[0-9a-f]' * 8}-{{}}", f".{'[0-9a-f]' * 8}-{{}}-journal", "{}-journal"):
+            for stale in real.parent.glob(pattern.format(glob.escape(real.name))):
+                stale.unlink()
         with self._explained(), atomic_path(self.path) as partial:
             with SQLite3Database(partial) as database:
                 database.count()
@@ -263,12 +271,13 @@ class Writer:
         table = np.column_stack([species % 256, counts, species // 256])
         self._connection.executemany("INSERT INTO species VALUES (?, ?, ?)", map(np.ndarray.tolist, table))
 
-    def add_labels(self, frame: int, labels: Mapping[str, Any]) -> None:
-        """Add ``PROPERTY@LEVEL`` values to a frame. A label that it has already is kept."""
+    def add_labels(self, frame: int, labels: Mapping[str, Any]) -> list[str]:
+        """Add ``PROPERTY@LEVEL`` values to a frame, and give the new keys. A label that it has already is kept."""
         (stored,) = self._connection.execute("SELECT data FROM systems WHERE id = ?", (frame + 1,)).fetchone()
         values = _decode(stored)
-        values |= {key: value for key, value in labels.items() if key not in values}
-        self._connection.execute("UPDATE systems SET data = ? WHERE id = ?", (_encode(values), frame + 1))
+        new = {key: value for key, value in labels.items() if key not in values}
+        self._connection.execute("UPDATE systems SET data = ? WHERE id = ?", (_encode(values | new), frame + 1))
+        return list(new)
 
     def add_atom(self, level: str, number: int, energy: float) -> None:
         """Record a free atom's energy."""

@@ -7,24 +7,20 @@ from scipy.spatial import distance_matrix
 
 from qc_gen.base.frames import Array
 from qc_gen.base.geometry import CONTACT_MARGIN, bonded
-
-# A pair that starts near the limit of a bond crosses it by vibrating. A reaction moves it further than this.
-REACTION_ANGSTROM = 0.35
+from qc_gen.notices import reacted
 
 
 class Bonds:
     """The bond graph of one geometry."""
 
     def __init__(self, numbers: Array, positions: Array) -> None:
-        self._numbers, self._graph = numbers, bonded(numbers, positions)
-        self._distances = distance_matrix(positions, positions)
+        self._numbers, self._start, self._graph = numbers, positions.copy(), bonded(numbers, positions)
         self._cluster = connected_components(self._graph)[0] > 1
         self._pieces = self._count_pieces(positions)
 
     def changed(self, positions: Array) -> bool:
         """Whether a bond has broken or formed."""
-        moved = np.abs(distance_matrix(positions, positions) - self._distances) > REACTION_ANGSTROM
-        return bool((moved & (bonded(self._numbers, positions) != self._graph)).any())
+        return bool(reacted(self._numbers, self._start, positions[None])[0])
 
     def evaporated(self, positions: Array) -> bool:
         """Whether a cluster of molecules has lost one."""

@@ -50,7 +50,7 @@ class Calculation:
         elif level.method == "mp2":
             gradient = run(key, self._mp2(level).nuc_grad_method().kernel)
         else:
-            gradient = run(key, correlation.cc_gradient, *self._ccsd(level), level)
+            gradient = run(key, correlation.cc_gradient, self._ccsd(level), level)
         return -gradient * Hartree / Bohr
 
     def _molecule(self, level: Level) -> Any:
@@ -68,7 +68,7 @@ class Calculation:
         amplitudes = not field and "forces" in dict(self._job.requests)[level.name]
         return self.stages.run((level, field), correlation.mp2, self._scf(level, field), level, amplitudes)
 
-    def _ccsd(self, level: Level, field: Field = None) -> tuple[Any, Any]:
+    def _ccsd(self, level: Level, field: Field = None) -> correlation.Cluster:
         return self.stages.run((level.sibling("ccsd"), field), correlation.ccsd, self._scf(level, field), level)
 
     def _ground_energy(self, level: Level, field: Field = None) -> float:
@@ -76,10 +76,10 @@ class Calculation:
             return self._scf(level, field).e_tot
         if level.method == "mp2":
             return self._mp2(level, field).e_tot
-        solver, eris = self._ccsd(level, field)
+        cluster = self._ccsd(level, field)
         if level.method == "ccsd(t)":
-            return solver.e_tot + self.stages.run((level, field), correlation.triples, solver, eris)
-        return solver.e_tot
+            return cluster.solver.e_tot + self.stages.run((level, field), correlation.triples, cluster)
+        return cluster.solver.e_tot
 
     def _dipole(self, level: Level) -> Array:
         """About the origin. Under correlation it is the derivative of the energy by a field, so the orbitals relax."""
@@ -98,7 +98,7 @@ class Calculation:
 
         count = max(1, *map(root, names))
         if level.method == "eom-ccsd":
-            return self.stages.run(level, excited.eom_states, *self._ccsd(level), level, count)
+            return self.stages.run(level, excited.eom_states, self._ccsd(level), level, count)
         return self.stages.run(level, excited.linear_response, self._scf(level), level, count)
 
     def _excitations(self, level: Level, names: Collection[str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pyscf import tdscf
 from pyscf.cc import eom_rccsd
 
 from qc_gen.base.frames import Array
+from qc_gen.engine.correlation import Cluster
 from qc_gen.engine.davidson import EXTRA_ROOTS, UNSTABLE, lowest_roots
 from qc_gen.engine.reference import scf_gradient
 from qc_gen.engine.response import response_problem
@@ -43,8 +44,9 @@ def response_gradient(states: Any, level: Level) -> Array:
     return gradient + scf_gradient(states._scf) - scf_gradient(states._scf, grid_response=False)
 
 
-def eom_states(solver: Any, eris: Any, level: Level, count: int) -> Any:
+def eom_states(cluster: Cluster, level: Level, count: int) -> Any:
     """PySCF's EOM-CCSD object, holding the `count` lowest states and any that are degenerate with the last."""
+    solver, eris = cluster.solver, cluster.pyscf_integrals()
     _require_states(solver.t1.size, count)
     states = eom_rccsd.EOMEESinglet(solver).set(conv_tol=10.0 ** (1 - level.conv), max_cycle=2 * level.cycles)
     states.kernel(nroots=count + EXTRA_ROOTS, eris=eris)

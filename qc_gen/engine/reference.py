@@ -1,6 +1,5 @@
 """The SCF: restricted for singlets, unrestricted otherwise, and always from PySCF's atomic guess."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,50 +15,14 @@ def integrals(mol: Any) -> Array | None:
     return mol.intor("int2e", aosym="s8") if mol.nao**4 < mol.max_memory * 1e6 / 4 else None
 
 
-class _StoredLongRange:
-    """Keeps a range-separated functional's integrals beside the plain ones. PySCF computes them anew in every cycle."""
-
-    mol: Any
-    _eri: Array | None
-    _long_range: Array | None = None
-
-    def long_range(self, omega: float) -> Array:
-        """The integrals of erf(omega r) / r, for the functional's one omega."""
-        if self._long_range is None:
-            with self.mol.with_range_coulomb(omega):
-                self._long_range = self.mol.intor("int2e", aosym="s8")
-        return self._long_range
-
-    def get_jk(
-        self,
-        mol: Any = None,
-        dm: Any = None,
-        hermi: int = 1,
-        with_j: bool = True,
-        with_k: bool = True,
-        omega: Any = None,
-    ) -> Any:
-        if self._eri is None or not omega:
-            return super().get_jk(mol, dm, hermi, with_j, with_k, omega)  # type: ignore[misc]
-        eri = self.long_range(omega) if omega > 0 else self._eri - self.long_range(-omega)
-        return scf.hf.dot_eri_dm(eri, dm, hermi, with_j, with_k)
-
-
-@cache
-def _kohn_sham(unrestricted: bool) -> type:
-    from pyscf import dft
-
-    base = dft.uks.UKS if unrestricted else dft.rks.RKS
-    return type(base.__name__, (_StoredLongRange, base), {})
-
-
 def mean_field(mol: Any, level: Level) -> Any:
     """The level's SCF object, not yet run."""
     if level.functional == "hf":
         solver = scf.uhf.UHF(mol) if mol.spin else scf.hf.RHF(mol)
     else:
-        solver = _kohn_sham(mol.spin > 0)(mol, xc=level.functional)
-        solver.grids.level = level.grid
+        from qc_gen.engine.functionals import kohn_sham
+
+        solver = kohn_sham(mol, level.functional, level.grid)
     # Correlation energies, forces and orbital energies are linear in the orbital gradient, so it is converged too.
     solver.set(conv_tol=10.0**-level.conv, conv_tol_grad=10.0 ** (-level.conv / 2 - 1), max_cycle=level.cycles)
     return solver.density_fit() if level.df else solver

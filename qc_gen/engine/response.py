@@ -12,6 +12,7 @@ from qc_gen.engine.davidson import EXTRA_ROOTS, Response
 
 # Up to this many occupied-virtual pairs, it is cheaper to transform the integrals once than to contract them often.
 STORED_PAIRS = 4000
+POINTS_AT_ONCE = 512
 
 
 class Problem(NamedTuple):
@@ -75,13 +76,47 @@ def _stored(reference: Any, gaps: Array, count: int, with_b: bool) -> Problem:
 
 def _kernel(reference: Any, occupied: Array, virtual: Array) -> Callable[[Array], Array]:
     """Rows x -> rows of 2 f x. As in PySCF, non-local correlation does not respond."""
-    numint, setting = reference._numint, (reference.mol, reference.grids, reference.xc)
-    memory = reference.max_memory / 4
-    second = numint.cache_xc_kernel(*setting, reference.mo_coeff, reference.mo_occ, max_memory=memory)[2]
+    numint, mol, grids, memory = reference._numint, reference.mol, reference.grids, reference.max_memory / 16
+    if (kind := numint._xc_type(reference.xc)) == "HF":
+        return np.zeros_like
+    second = numint.cache_xc_kernel(mol, grids, reference.xc, reference.mo_coeff, reference.mo_occ, max_memory=memory)
+    weighted = 2 * second[2] * grids.weights
 
     def product(vectors: Array) -> Array:
-        densities = occupied @ vectors.reshape(len(vectors), occupied.shape[1], -1) @ virtual.T
-        potentials = numint.nr_rks_fxc(*setting, None, densities + densities.mT, hermi=1, fxc=second, max_memory=memory)
-        return (occupied.T @ potentials @ virtual).reshape(vectors.shape)
+        amplitudes = vectors.reshape(-1, virtual.shape[1]) @ virtual.T
+        result, done = np.zeros_like(amplitudes), 0
+        for block, _, weights, _ in numint.block_loop(mol, grids, mol.nao, int(kind != "LDA"), memory):
+            functions, own = block.mT.reshape(-1, mol.nao, len(weights)), weighted[..., done : done + len(weights)]
+            for start in range(0, len(weights), POINTS_AT_ONCE):
+                points = np.s_[..., start : start + POINTS_AT_ONCE]
+                result += _on_points(amplitudes, occupied, functions[points], own[points])
+            done += len(weights)
+        return (result @ virtual).reshape(vectors.shape)
 
     return product
+
+
+def _on_points(amplitudes: Array, occupied: Array, functions: Array, second: Array) -> Array:
+    """The kernel's product on some grid points. The transition densities are never formed as matrices.
+
+    Parameters
+    ----------
+    amplitudes : (vectors * occupied, basis)
+    functions : (1 or 4, basis, points)
+        With their gradients, except under a local functional.
+    second : (1, 4 or 5, the same, points)
+        Second derivatives by the density, its gradient and the kinetic energy density, times the weights.
+    """
+    holes = occupied.T @ functions
+    particles = (amplitudes @ functions).reshape(len(functions), -1, *holes.shape[1:])
+    densities = np.zeros((len(second), particles.shape[1], holes.shape[2]))
+    densities[:4] = np.einsum("xig,mig->xmg", holes, particles[0])
+    densities[1:4] += np.einsum("ig,xmig->xmg", holes[0], particles[1:])
+    if kinetic := len(second) == 5:
+        densities[4] = np.einsum("xig,xmig->mg", holes[1:], particles[1:]) / 2
+    potentials = np.einsum("xyg,ymg->xmg", second, densities)
+    np.einsum("xmg,xig->mig", potentials[:4], holes, out=particles[0])
+    np.multiply(potentials[1:4, :, None], holes[0], out=particles[1:])
+    if kinetic:
+        particles[1:] += potentials[4, :, None] / 2 * holes[1:, None]
+    return (particles.reshape(len(functions), len(amplitudes), -1) @ functions.mT).sum(axis=0)

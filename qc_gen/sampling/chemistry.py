@@ -1,5 +1,6 @@
 """Structures from SMILES and SDF, through RDKit."""
 
+import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from qc_gen.base.errors import InputError, import_extra
 from qc_gen.base.frames import Frames
 
-SMILES_SUFFIXES = (".smi", ".smiles", ".txt")
+SMILES_SUFFIXES = (".smi", ".smiles", ".txt", ".csv")
 SDF_SUFFIXES = (".sdf", ".sd", ".mol")
 MAX_HEAVY_ATOMS = 200
 MAX_SMILES_LENGTH = 2000
@@ -43,6 +44,9 @@ def from_smiles(line: str, where: str = "") -> Entry:
 def read_entries(path: Path) -> Iterator[Entry]:
     """The molecules of a SMILES list or an SDF file."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if path.suffix.lower() == ".csv":
+        yield from _table_entries(path, text)
+        return
     if path.suffix.lower() in SMILES_SUFFIXES:
         for number, line in enumerate(text.splitlines(), 1):
             if line.strip() and not line.lstrip().lower().startswith(("#", "smiles")):
@@ -51,6 +55,17 @@ def read_entries(path: Path) -> Iterator[Entry]:
     for number, block in enumerate(filter(str.strip, re.split(r"^\$\$\$\$.*\n?", text, flags=re.MULTILINE)), 1):
         name = block.partition("\n")[0].strip() or f"{path.stem}-{number}"
         yield Entry(name, _chem().MolFromMolBlock(block, removeHs=False), f"record {number}")
+
+
+def _table_entries(path: Path, text: str) -> Iterator[Entry]:
+    rows = csv.reader(text.splitlines())
+    header = [title.strip().lower() for title in next(rows, [])]
+    if not (found := [place for place, title in enumerate(header) if "smiles" in title]):
+        raise InputError(f"{path} has no column of SMILES. Start it with a header such as name,smiles.")
+    named = [header.index(title) for title in ("name", "id", "title") if title in header]
+    for row in filter(any, rows):
+        cells = [row[place].strip() if place < len(row) else "" for place in found[:1] + named[:1]]
+        yield from_smiles(",".join(cells), f"line {rows.line_num},")
 
 
 def conformers(entry: Entry, count: int, seed: int, window: float = np.inf) -> Frames:

@@ -11,11 +11,12 @@ from qc_gen.base.frames import Frames
 from qc_gen.base.progress import progress
 from qc_gen.base.trajectory import Selection
 from qc_gen.nesting import ranking
+from qc_gen.notices import report
 from qc_gen.request import unlabelled
 from qc_gen.sampling.chemistry import CANDIDATES, WINDOW, Entry, conformers
 from qc_gen.sampling.paths import path_points
 from qc_gen.sampling.sources import Source, read_source
-from qc_gen.sampling.walkers import Walk, Walker, report, walk
+from qc_gen.sampling.walkers import Walk, Walker, walk
 
 METHODS = ("broad", "md", "wigner", "path", "pick", "relax")
 MAX_FRAMES = 1_000_000

@@ -1,6 +1,5 @@
 """Running the xTB samplers in worker processes. The split of the work does not depend on the number of cores."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,10 +16,6 @@ from qc_gen.workers.process import Crashed
 PATIENCE = 8
 
 
-class SamplingWarning(UserWarning):
-    """Frames or molecules were left out."""
-
-
 class Walker(NamedTuple):
     """A call of a function of `qc_gen.engine.thermal` on the one frame `start`."""
 
@@ -35,11 +30,6 @@ class Walk(NamedTuple):
     positions: list[Array]
     broken: int
     cause: str = ""
-
-
-def report(message: str) -> None:
-    """Tell the user of something that was left out."""
-    warnings.warn(message, SamplingWarning, stacklevel=2)
 
 
 def walk(walkers: Sequence[Walker], frames: int, workers: int | None, stop_early: bool) -> list[Walk]:

@@ -25,20 +25,18 @@ def _take(threads: int) -> Worker:
 
 @contextmanager
 def borrowed(run: str, threads: int = 1) -> Iterator[Worker]:
-    """A worker for the run with this name. One whose block ends in an error is not used again."""
+    """A worker for the run with this name. One that is left in the middle of a call is not used again."""
     with _lock:
         if run in _stopped:
             raise CancelledError
         worker = _take(threads)
         _busy[worker] = run
-    reusable = False
     try:
         yield worker
-        reusable = True
     finally:
         with _lock:
             del _busy[worker]
-            if reusable and run not in _stopped:
+            if not worker.calling and run not in _stopped:
                 _idle.append(worker)
             else:
                 worker.close()

@@ -45,11 +45,11 @@ def remove_abandoned_scratch() -> None:
 
 def _environment(threads: int, scratch: str) -> dict[str, str]:
     return {
+        "OMP_STACKSIZE": "256M",
+        **os.environ,
         # glibc would hand every large array back to the kernel, and fault its pages in again for the next.
         "MALLOC_MMAP_THRESHOLD_": str(2**25),
         "MALLOC_TRIM_THRESHOLD_": str(2**28),
-        "OMP_STACKSIZE": "256M",
-        **os.environ,
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)),
         **dict.fromkeys(("PYSCF_TMPDIR", "TMPDIR"), scratch),
         "PYSCF_CONFIG_FILE": str(_PYSCF_CONFIG),
@@ -77,18 +77,20 @@ class Worker:
                 process_group=0,  # Ctrl-C goes to the parent alone
             )
         self.deadline: float | None = None
+        self.calling = False
 
     def call(self, function: str, *arguments: Any) -> Iterator[Any]:
         """Yield what the generator ``module:function`` yields there. Past `deadline`, raise TimeoutError."""
-        self.deadline = None
+        self.deadline, self.calling = None, True
         try:
             self._connection.send((function, arguments))
         except OSError:
             raise self._crash() from None
-        while not isinstance(item := self._receive(), StopIteration):
-            if isinstance(item, Exception):
-                raise item
+        while not isinstance(item := self._receive(), Exception):
             yield item
+        self.calling = False
+        if not isinstance(item, StopIteration):
+            raise item
 
     def _receive(self) -> Any:
         while self.deadline is not None and not self._connection.poll(min(self.deadline - time.monotonic(), 3600)):

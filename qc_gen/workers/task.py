@@ -2,7 +2,9 @@
 
 import time
 from dataclasses import dataclass
+from functools import cache
 
+from qc_gen.base.errors import InputError
 from qc_gen.jobs import Job, Result, unanswered
 from qc_gen.workers.pool import borrowed
 from qc_gen.workers.process import Crashed
@@ -14,12 +16,24 @@ RETURN_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Limits:
-    """What each job of a run may use. `memory` is in bytes; None leaves it to the machine that runs the job."""
+    """What each job of a run may use. `memory` is in bytes; None leaves it to the machine that runs the job.
+
+    `programs` are the versions that the levels were resolved with, if that was on another machine.
+    """
 
     run: str
     threads: int = 1
     memory: int | None = None
     timeout: float | None = None
+    programs: str = ""
+
+
+@cache
+def programs() -> str:
+    """The versions of what computes labels here."""
+    from importlib.metadata import version
+
+    return " and ".join(f"{name} {version(name)}" for name in ("pyscf", "tblite"))
 
 
 def run_task(jobs: list[Job], limits: Limits, serial: int) -> list[Result]:
@@ -27,6 +41,11 @@ def run_task(jobs: list[Job], limits: Limits, serial: int) -> list[Result]:
 
     `serial` is unused: it makes each submission unique to executors that cache results by their arguments.
     """
+    if limits.programs and limits.programs != programs():
+        raise InputError(
+            f"A worker has {programs()}, but this machine has {limits.programs}. A level could mean something else "
+            "there. Install the same versions everywhere."
+        )
     results: list[Result] = []
     for attempt in range(1, ATTEMPTS + 1):
         try:
