@@ -13,12 +13,7 @@ from qc_gen.base.files import check_output
 @click.command("curve")
 @click.argument("data", type=INPUT_FILE)
 @click.option("--test", required=True, type=INPUT_FILE, help="Other frames, with target-level labels.")
-@click.option(
-    "--method",
-    "methods",
-    multiple=True,
-    help="Repeat it. Default: krr, mfml and omfml, to which auto or cokriging on its own is added.",
-)
+@click.option("--method", "methods", multiple=True, help="krr, mfml, omfml or cokriging. Default: the first three.")
 @click.option("--baseline", "baselines", multiple=True, metavar="LEVEL", help="Start only from these. Default: each.")
 @click.option("--size", "sizes", multiple=True, type=int, metavar="N", help="Target counts. Default: 2, 4, 8, ...")
 @click.option("--scaling", default=2.0, show_default=True, help="A level's frames over the next's, without LEVEL:N.")
@@ -45,9 +40,7 @@ def curve_command(data: Path, test: Path, methods: tuple[str, ...], format: str,
         output.mkdir(parents=True, exist_ok=True)
         output /= "curves.csv"
     check_output(output, data, test, options["validation"])
-    if not {method.lower() for method in methods} & set(PAPER_METHODS):
-        methods = (*PAPER_METHODS, *methods)
-    curves = learning_curves(data, test, methods=methods, **train_keywords(**options))
+    curves = learning_curves(data, test, methods=methods or PAPER_METHODS, **train_keywords(**options))
     paths = curves.save(output, format)
     click.echo(f"Mean absolute error in m{curves.unit}, by training samples at {curves.levels[-1]}:")
     click.echo("\n".join([aligned(curves.table()), *curves.notes, f"Wrote {', '.join(map(str, paths))}"]))

@@ -7,10 +7,10 @@ import numpy as np
 
 from omfml_ase.curves.pool import kernel_for
 from omfml_ase.fit.calibration import HeldOut
-from omfml_ase.fit.coefficients import CoefficientFit, free_columns
+from omfml_ase.fit.coefficients import CoefficientFit
 from omfml_ase.fit.levels import Levels
 from omfml_ase.fit.likelihood import Settings
-from omfml_ase.fit.mfml import held_out_predictions, scored_rows
+from omfml_ase.fit.mfml import held_out_predictions, optimized, scored_rows
 from omfml_ase.fit.submodels import SharedKernel, SubModel, signs_of, submodels_of
 from omfml_ase.parallel import run_all
 from omfml_ase.training import Setup
@@ -43,7 +43,6 @@ class Scorer:
         parts = [test, validation] if validation else [test]
         self.frames = Frames.concatenate([part.frames for part in parts])
         self.design, self.tested = setup.baseline.design(self.frames), test.residuals.size
-        self.free = free_columns(self.design[self.tested :]) if validation else self.design[:0]
         self.labels = np.concatenate([part.residuals.ravel() for part in parts])
         self.notes: dict[str, str] = {}
         # Each sample fits its own references, as `train` would, so the pool's are put back.
@@ -77,7 +76,7 @@ class Scorer:
             hierarchies.append(levels := Levels(self.data.masked(sample.masks, forces), self.setup.baseline))
             submodels, notes = submodels_of(levels)
             models.append(submodels)
-            self.notes.update((note.partition(" has no labels")[0], f"In one of the draws, {note}") for note in notes)
+            self.notes.update((note.partition(" has no ")[0], f"In one of the draws, {note}") for note in notes)
             holds_out = "omfml" in sample.methods and not self.validated
             scored.append(scored_rows(levels, seed, True) if holds_out else np.zeros(0, dtype=int))
         for note in kernel.solve(models, kernel.blocks[np.concatenate(scored)]):
@@ -104,9 +103,10 @@ class Scorer:
         if method != "omfml":
             return float(np.abs(predictions[:tested] @ signs - labels[:tested]).mean())
         if self.validated:
-            coefficients = self.fit(predictions[tested:], self.free, labels[tested:], signs)
+            known = predictions[tested:], self.design[tested:], labels[tested:]
         else:
-            free, held = free_columns(levels.observations.design(scored)), levels.labels[target][scored]
-            coefficients = self.fit(held_out_predictions(kernel, submodels, scored), free, held, signs)
-        predicted = np.hstack([predictions[:tested], self.design[:tested]]) @ coefficients
+            held = held_out_predictions(kernel, submodels, scored)
+            known = held, levels.observations.design(scored), levels.labels[target][scored]
+        coefficients, shift = optimized(self.fit, levels, submodels, *known)
+        predicted = predictions[:tested] @ coefficients + self.design[:tested] @ shift
         return float(np.abs(predicted - labels[:tested]).mean())

@@ -14,19 +14,35 @@ from qc_gen.base.frames import Array
 # the predictions and then of the free columns.
 CoefficientFit = Callable[[Array, Array, Array, Array], Array]
 
+_TAILS, _REWEIGHTINGS = 4, 5  # Student's t with 4 degrees of freedom (Lange et al., J. Am. Stat. Assoc. 84, 881).
+
 
 def coefficient_fit(name: str | float) -> CoefficientFit:
-    """`ols`, `ridge`, `lasso`, or the p (1 to ``inf``) of the norm to minimize."""
+    """`ols`, `ridge`, `lasso`, or the p (1 to ``inf``) of the norm to minimize.
+
+    `ridge` and `lasso` choose their penalty. ``ridge:ALPHA`` and ``lasso:ALPHA`` take it as scikit-learn defines it.
+    """
     name = str(name).lower()
-    if name in ("ols", "ridge", "lasso"):
-        return partial(_least_squares, {"ols": _ordinary, "ridge": _ridge, "lasso": _lasso}[name])
+    kind, colon, penalty = name.partition(":")
+    if name == "ridge":
+        return partial(_reweighted, partial(_least_squares, _ridge))
+    if name in ("ols", "lasso"):
+        return partial(_least_squares, _ordinary if name == "ols" else _lasso)
+    if kind in ("ridge", "lasso") and 0 < _number(penalty) < math.inf:
+        return partial(_least_squares, partial(_ridge if kind == "ridge" else _lasso, alpha=float(penalty)))
+    if colon or not _number(name) >= 1:
+        raise InputError(
+            f"Unknown coefficient fit {name!r}. Give ols, ridge, lasso, a norm's p from 1 to inf, or a penalty above "
+            "0 as in ridge:1e-6 or lasso:1e-6."
+        )
+    return partial(_least_norm, float(name))
+
+
+def _number(text: str) -> float:
     try:
-        power = float(name)
+        return float(text)
     except ValueError:
-        power = math.nan
-    if not power >= 1:
-        raise InputError(f"Unknown coefficient fit {name!r}. Give ols, ridge, lasso, or a norm's p from 1 to inf.")
-    return partial(_least_norm, power)
+        return math.nan
 
 
 def free_columns(design: Array) -> Array:
@@ -46,6 +62,18 @@ def cross_validated(
     return residuals
 
 
+def _reweighted(fit: CoefficientFit, predictions: Array, free: Array, labels: Array, signs: Array) -> Array:
+    """The fit for errors with heavy tails, as a kernel model's are: a few remote frames would otherwise decide it."""
+    columns, roots = np.hstack([predictions, free]), np.ones((len(labels), 1))
+    coefficients = fit(predictions, free, labels, signs)
+    for _ in range(_REWEIGHTINGS):
+        squares = np.square(labels - columns @ coefficients)
+        variance = np.average(squares, weights=roots[:, 0] ** 2) + 1e-300
+        roots = np.sqrt((_TAILS + 1) / (_TAILS + squares / variance))[:, None]
+        coefficients = fit(roots * predictions, roots * free, roots[:, 0] * labels, signs)
+    return coefficients
+
+
 def _least_squares(
     solve: Callable[[Array, Array, Array, int], Array], predictions: Array, free: Array, labels: Array, signs: Array
 ) -> Array:
@@ -61,21 +89,23 @@ def _ordinary(predictions: Array, labels: Array, signs: Array, freedom: int) -> 
     return signs + np.linalg.lstsq(predictions, labels - predictions @ signs, rcond=1e-10)[0]
 
 
-def _ridge(predictions: Array, labels: Array, signs: Array, freedom: int) -> Array:
-    """Shrunk towards MFML's signs, by the penalty with the best marginal likelihood."""
+def _ridge(predictions: Array, labels: Array, signs: Array, freedom: int, alpha: float | None = None) -> Array:
+    """Shrunk towards MFML's signs, by `alpha` or by the penalty with the best marginal likelihood."""
     left, singular, right = np.linalg.svd(predictions, full_matrices=False)
     residual = labels - predictions @ signs
+    along = left.T @ residual
+    if alpha is not None:
+        return signs + right.T @ (singular / (singular**2 + alpha) * along)
     if freedom < 3 or not singular[0] or not residual.any():
         return signs
-    along = left.T @ residual
     ratios = (singular / singular[0]) ** 2 / np.logspace(-10, 3, 53)[:, None]
     squares = max(residual @ residual - along @ along, 0.0) + (along**2 / (1 + ratios)).sum(axis=1)
     ratio = ratios[np.argmin(freedom * np.log(squares) + np.log1p(ratios).sum(axis=1))]
     return signs + right.T @ (ratio / (1 + ratio) * along / np.maximum(singular, 1e-300))
 
 
-def _lasso(predictions: Array, labels: Array, signs: Array, freedom: int) -> Array:
-    """Shrunk towards zero, which drops sub-models, by the penalty with the best generalized cross-validation."""
+def _lasso(predictions: Array, labels: Array, signs: Array, freedom: int, alpha: float | None = None) -> Array:
+    """Shrunk towards zero, which drops sub-models, by `alpha` or by generalized cross-validation."""
     from scipy.optimize import lsq_linear
 
     gram, overlap = predictions.T @ predictions, predictions.T @ labels
@@ -83,7 +113,7 @@ def _lasso(predictions: Array, labels: Array, signs: Array, freedom: int) -> Arr
         return np.zeros_like(signs)
     root = np.linalg.inv(np.linalg.cholesky(gram + 1e-12 * np.trace(gram) * np.eye(len(gram))))
     scored = []
-    for penalty in np.abs(overlap).max() * np.logspace(-8, -0.5, 16):
+    for penalty in np.abs(overlap).max() * np.logspace(-8, -0.5, 16) if alpha is None else [alpha * len(labels)]:
         # The dual problem is least squares in a box. A coefficient is zero unless its dual is on the box.
         dual = lsq_linear(root * penalty, root @ overlap, bounds=(-1, 1), method="bvls")
         coefficients = root.T @ (root @ (overlap - penalty * dual.x)) * (dual.active_mask != 0)

@@ -7,13 +7,15 @@ import numpy as np
 from omfml_ase.fit.calibration import HeldOut, calibrated_variance, choose_held_out, reach
 from omfml_ase.fit.coefficients import CoefficientFit, cross_validated, free_columns
 from omfml_ase.fit.levels import Fit, Levels
-from omfml_ase.fit.likelihood import Settings
+from omfml_ase.fit.likelihood import Settings, span_of
 from omfml_ase.fit.search import Search
 from omfml_ase.fit.submodels import SharedKernel, SubModel, signs_of, stacked, submodels_of
+from omfml_ase.term import Term
 from qc_gen.base.frames import Array
 from qc_gen.base.progress import progress
 
 _HELD_ROWS = 1024  # Residuals of so many rows, or of an eighth of a larger matrix, cost little beside its factor.
+_REACH_FRAMES = 1024
 
 
 def mfml(levels: Levels, search: Search, fit: CoefficientFit | None, validation: HeldOut | None) -> Fit:
@@ -32,12 +34,12 @@ def mfml(levels: Levels, search: Search, fit: CoefficientFit | None, validation:
             predictions, optimism = held_out_predictions(kernel, submodels, scored), settings.optimism
         else:
             predictions, optimism = kernel.predict(submodels, validation.frames), 1.0
-        coefficients, shift, residuals = _combine(levels, fit, predictions, signs_of(submodels), validation)
+        coefficients, shift, residuals = _combine(levels, fit, submodels, predictions, validation)
         errors = replace(validation, residuals=optimism * residuals.reshape(validation.residuals.shape))
         stage, blocks = kernel.collapse(submodels, coefficients), levels.blocks[levels.frames_of(stacked(submodels)[0])]
         stage.references += shift
         stage.variance = calibrated_variance(settings, stage.term.centres, blocks, errors)
-        stage.reach = reach(stage.term, blocks)
+        stage.reach = _reach(stage.term, blocks)
     owners = levels.observations.owners
     records: list[dict[str, str | int | float]] = [
         {"level": own.level, "frames": len(np.unique(owners[own.rows])), "sign": own.sign, "coefficient": beta}
@@ -90,14 +92,39 @@ def held_out_predictions(kernel: SharedKernel, submodels: list[SubModel], scored
     return predictions
 
 
+def optimized(
+    fit: CoefficientFit, levels: Levels, submodels: list[SubModel], predictions: Array, design: Array, labels: Array
+) -> tuple[Array, Array]:
+    """The coefficients of o-MFML, and the change in the target's references that goes with them.
+
+    `predictions`, the baseline's `design` and `labels` have a row for each label that they are fitted to.
+    """
+    coefficients, shift = np.split(
+        fit(predictions, free_columns(design), labels, signs_of(submodels)), [len(submodels)]
+    )
+    # An element that these labels lack gets the same combination of the levels' references as the rest of the model.
+    references, unseen = levels.references, span_of(design)[1]
+    origin = references[submodels[0].level]
+    combined = origin + coefficients @ np.array([references[own.level] - origin for own in submodels])
+    return coefficients, shift + unseen @ (unseen.T @ (combined - references[levels.target]))
+
+
 def _combine(
-    levels: Levels, fit: CoefficientFit | None, predictions: Array, signs: Array, validation: HeldOut
+    levels: Levels, fit: CoefficientFit | None, submodels: list[SubModel], predictions: Array, validation: HeldOut
 ) -> tuple[Array, Array | float, Array]:
     """The coefficients, the change in the references that goes with them, and residuals from outside their fit."""
-    labels = validation.residuals.ravel()
+    labels, signs = validation.residuals.ravel(), signs_of(submodels)
     if fit is None:
         return signs, 0.0, labels - predictions @ signs
-    free = free_columns(levels.observations.baseline.design(validation.frames))
-    coefficients, shift = np.split(fit(predictions, free, labels, signs), [len(signs)])
+    design = levels.observations.baseline.design(validation.frames)
     blocks = np.repeat(validation.blocks, levels.observations.width)
-    return coefficients, shift, cross_validated(fit, predictions, free, labels, signs, blocks)
+    residuals = cross_validated(fit, predictions, free_columns(design), labels, signs, blocks)
+    return *optimized(fit, levels, submodels, predictions, design, labels), residuals
+
+
+def _reach(term: Term, blocks: Array) -> float | None:
+    """Among different molecules the reach is set by their spread, which a sample shows in far less memory."""
+    if term.centres.uniform:
+        return reach(term, blocks)
+    some = np.arange(0, len(blocks), 1 + len(blocks) // _REACH_FRAMES)
+    return reach(Term(term.covariance, term.centres.take(some), term.weights[some]), blocks[some])

@@ -54,7 +54,8 @@ def submodels_of(levels: Levels) -> tuple[list[SubModel], list[str]]:
         if missing.any():
             frames = len(np.unique(levels.observations.owners[rows[missing]]))
             done = "the model up to there stands in for them" if stand_in else "their difference leaves those out"
-            notes.append(f"{lower} has no labels on {frames} of the frames of {level}: {done}.")
+            kind = "labels" if (rows[missing] < levels.observations.value_count).any() else "forces"
+            notes.append(f"{lower} has no {kind} on {frames} of the frames of {level}: {done}.")
         rows = rows if stand_in else rows[~missing]
         submodels.append(SubModel(lower, rows, -1.0, None if stand_in else levels.labels[lower][rows]))
         submodels.append(SubModel(level, rows, 1.0, levels.labels[level][rows]))
