@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from omfml_ase.cli.options import INPUT_FILE, levels_option, seed_option
-from omfml_ase.importing.needed import LISTING, needed_frames, write_needed
+from omfml_ase.importing.needed import LISTING, needed_frames, only_property, write_needed
 from qc_gen.base.errors import unknown
 from qc_gen.base.read import read_frames
 from qc_gen.base.write import check_frames_output, write_frames
@@ -18,7 +18,7 @@ from qc_gen.base.write import check_frames_output, write_frames
 )
 @click.option("--needed", is_flag=True, help="Write the geometries that each --level still needs, one file each.")
 @levels_option
-@click.option("--property", default="energy", show_default=True, help="The label that the levels are to have.")
+@click.option("--property", help="The label that the levels are to have. Default: the data's only one, else energy.")
 @click.option("--only", metavar="LEVEL", help="Write the files of this one level.")
 @click.option("--template", type=INPUT_FILE, help="An input file with $geometry, $charge and $multiplicity in it.")
 @seed_option
@@ -27,7 +27,7 @@ def export_command(
     output: Path,
     needed: bool,
     levels: tuple[str, ...],
-    property: str,
+    property: str | None,
     only: str | None,
     template: Path | None,
     seed: int,
@@ -42,9 +42,10 @@ def export_command(
         click.echo(f"Wrote {len(frames)} frames to {output}.")
         return
     frames = read_frames(data)
+    property = property or only_property(frames)
     wanted = needed_frames(frames, levels, property, seed)
     if only and only.lower() not in wanted:
         raise unknown("level", only, wanted)
     wanted = {only.lower(): wanted[only.lower()]} if only else wanted
     for level, folder in write_needed(frames, wanted, output, template).items():
-        click.echo(f"{level}: {len(wanted[level])} geometries to compute, listed in {folder / LISTING}")
+        click.echo(f"{level}: {len(wanted[level])} geometries need their {property}, listed in {folder / LISTING}")

@@ -159,7 +159,8 @@ def _is_comment(row: list[str]) -> bool:
 
 def _header(above: dict[int, list[str]], width: int, delimiter: str | None) -> tuple[int, list[str]]:
     """Where the header ends, and its cells: the last of the fullest rows `above` the first number, with its units."""
-    candidates, units = {}, {}
+    candidates: dict[int, list[str]] = {}
+    units = {}
     for line, row in above.items():
         cells = [row[0].lstrip("# "), *row[1:]] if _is_comment(row) else row
         if delimiter is None:

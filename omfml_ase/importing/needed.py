@@ -8,15 +8,23 @@ from string import Template
 import numpy as np
 from ase.symbols import Symbols
 
+from omfml_ase.importing.units import COSTS
 from qc_gen.base.counts import LevelCounts, level_counts
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import PathLike, open_text, writing_text
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.progress import progress
 from qc_gen.base.store import identities
+from qc_gen.base.xyz import is_xyz
 
 LISTING = "needed.txt"
 _XYZ = "$atoms\ncharge=$charge multiplicity=$multiplicity name=$name\n$geometry\n"
+
+
+def only_property(frames: Frames) -> str:
+    """The property that the frames have labels of, if it is just one; else the energy."""
+    names = {key.partition("@")[0] for key in frames.info if "@" in key} - set(COSTS)
+    return names.pop() if len(names) == 1 else "energy"
 
 
 def needed_frames(frames: Frames, levels: LevelCounts, property: str = "energy", seed: int = 0) -> dict[str, Array]:
@@ -48,6 +56,8 @@ def write_needed(
     $charge, $multiplicity, $atoms and $name filled in.
     """
     text, suffix = (_template(Path(template)), Path(template).suffix) if template else (_XYZ, ".xyz")
+    if Path(folder).is_file() or is_xyz(Path(folder)):
+        raise InputError(f"The geometries get a file each, so {folder} must be a folder. Give a folder's name.")
     if template and len(needed) > 1:
         raise InputError("A template is the input for one level. Choose that level with --only.")
     folders = {

@@ -53,7 +53,7 @@ def read_outputs(paths: Sequence[Path], property: str, level: str) -> tuple[dict
         kinds = "; ".join(f"{path} is {setting}" for setting, path in list(settings.items())[:3])
         raise InputError(f"The outputs are not all of one level: {kinds}. Import each level by itself.")
     if not found:
-        raise InputError(" ".join(["No output file gave a label.", *notes[:5]]))
+        raise InputError(" ".join(["No output file gave a label.", *(notes[:5] or ["None ends in .out or .log."])]))
     return found, notes
 
 

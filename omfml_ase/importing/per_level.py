@@ -49,7 +49,10 @@ def level_labels(given: Frames, name: str, property: str, level: str, unit: str 
     keys = [key for key in given.info if key.lower() in (f"{property}@{level}", property)]
     if not keys or given.info[keys[0]].dtype == object:
         numeric = [key for key, values in given.info.items() if values.dtype != object]
-        raise InputError(f"{name} has no numbers under the key {property!r}. Its keys: {', '.join(numeric) or 'none'}.")
+        raise InputError(
+            f"{name} has no numbers under the key {property!r} or '{property}@{level}'. Choose --property and --level "
+            f"from its keys: {', '.join(numeric) or 'none'}."
+        )
     values = given.info[max(keys, key=len)]
     if values.shape[1:] != ((3,) if property == "dipole" else ()):
         raise InputError(f"{name} has {values[0].size} numbers per frame as {property}. Only a dipole has three.")

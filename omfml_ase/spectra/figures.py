@@ -70,4 +70,5 @@ def _vibrational(spectrum: Curve, label: str) -> Figure:
     shown = spectrum.x <= 4500
     axes.plot(spectrum.x[shown], spectrum.y[shown], linewidth=1.0)
     axes.set(xlabel=_WAVENUMBER, ylabel=label, xlim=(0, min(4500, spectrum.x[-1])))
+    axes.locator_params(axis="x", nbins=5)
     return figure

@@ -88,7 +88,8 @@ def _follow_contacts(radii: Array, positions: Array, cell: Array, periodic: Arra
     refusal = FrameError(
         0,
         "the system is periodic: its atoms touch their own images across the cell. Only isolated molecules and "
-        "clusters can be used. Select one molecule, enlarge the cell, or set pbc to false.",
+        "clusters can be used. Enlarge the cell, set pbc to false, or select one molecule (predict and sample take "
+        "--select and --per-residue).",
     )
     if len(radii) > MAX_ATOMS or np.linalg.norm(cell[periodic], axis=1).min() < CONTACT_MARGIN:
         raise refusal

@@ -10,7 +10,7 @@ import numpy as np
 from qc_gen.base.chunks import Chunk
 from qc_gen.base.elements import stated_elements
 from qc_gen.base.errors import FrameError, InputError
-from qc_gen.base.files import PathLike
+from qc_gen.base.files import PathLike, format_suffix
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.geometry import check_plausible
 from qc_gen.base.keys import STATE
@@ -102,7 +102,9 @@ def _check_start(frames: Frames) -> None:
 def _selected(path: Path, selection: Selection, keys: Collection[str] | None) -> Iterator[Chunk]:
     """The selected atoms, from whichever reader suits the file."""
     topology = Path(selection.topology) if selection.topology else None
-    by_name = selection.select is not None and not _INDICES.fullmatch(selection.select)
+    # ASE makes elements of these formats' atom names letter by letter: tungsten of the virtual site MW.
+    named = format_suffix(path) in (".gro", ".pdb")
+    by_name = selection.select is not None and (named or not _INDICES.fullmatch(selection.select))
     require_file(path)
     own_reader = holds_xyz(path) or path.suffix.lower() in (".traj", ".db")
     if own_reader or not (topology or by_name or selection.per_residue or selection.elements):

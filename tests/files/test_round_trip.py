@@ -3,6 +3,7 @@
 import ase.io
 import numpy as np
 import pytest
+from ase import Atoms
 from ase.units import Hartree
 from files.program_outputs import gaussian, orca
 from files.samples import springs, turn
@@ -74,6 +75,15 @@ def test_names_do_not_depend_on_the_order_and_templates_are_filled(omfml, tmp_pa
     lines = (tmp_path / "a/hf" / names[0]).read_text().splitlines()
     assert lines[1] == "* xyz 0 1"
     np.testing.assert_allclose(np.loadtxt(lines[2:-1], usecols=(1, 2, 3)), IMAGES[0].positions, atol=1e-8)
+
+
+def test_the_datas_only_property_is_what_the_levels_need(omfml, tmp_path):
+    images = [Atoms(atoms, info={"excitation@zindo": 4.5} if index < 3 else {}) for index, atoms in enumerate(IMAGES)]
+    ase.io.write(tmp_path / "a.xyz", images)
+    command = ("export", "a.xyz", "--needed", "--level", "zindo:5", "-o")
+    assert "2 geometries need their excitation" in omfml(*command, "jobs").output
+    assert "5 geometries need their energy" in omfml(*command, "jobs", "--property", "energy").output
+    assert "must be a folder" in omfml(*command, "jobs.xyz", status=1).output
 
 
 def imported(tmp_path, texts, property="energy", level="dft"):

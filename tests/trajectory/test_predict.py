@@ -101,6 +101,13 @@ def test_another_molecule_late_in_the_file_leaves_the_old_output(omfml, model, t
     assert (tmp_path / "o.csv").read_text() == "old"
 
 
+def test_a_trajectory_that_is_cut_short_can_be_taken_up_to_the_cut(omfml, model, tmp_path):
+    ase.io.write(tmp_path / "a.xyz", IMAGES)
+    (tmp_path / "a.xyz").write_text((tmp_path / "a.xyz").read_text()[:-80])
+    assert "--stop 11" in omfml("predict", model, "a.xyz", status=1).stderr
+    assert len(predict(omfml, model, "a.xyz", "--stop", 11)) == 11
+
+
 def test_a_dipole_has_three_columns(omfml, data, tmp_path):
     omfml_ase.train(omfml_ase.Dataset.read(data, "dipole")).save(tmp_path / "dipole.omfml")
     ase.io.write(tmp_path / "a.xyz", IMAGES)
@@ -162,6 +169,12 @@ def test_the_iterator_with_a_selection(model, simulation):
     rows = list(omfml_ase.predict_trajectory(model, path, topology=topology, select="resname SOL", per_residue=True))
     assert rows[3].residues == ("SOL1", "SOL2", "SOL3")
     np.testing.assert_allclose(rows[3].value, expected[9:], rtol=0, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_indices_in_a_gro_file_drop_its_virtual_site(omfml, model, simulation):
+    rows = predict(omfml, model, simulation("md.trr")[-1], "--select", "4-7")
+    assert column(rows, "energy") == pytest.approx(calculated(model, [IMAGES[10]]), abs=0.05)
 
 
 @pytest.mark.filterwarnings("ignore")
