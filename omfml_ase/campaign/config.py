@@ -8,16 +8,19 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from omfml_ase.campaign.hierarchy import ladder
 from omfml_ase.fit.search import MIN_FRAMES
+from omfml_ase.planning.goal import FINEST_ERROR, read_budget, read_error
 from qc_gen.base.counts import level_counts
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.files import PathLike
 from qc_gen.base.read import require_file
+from qc_gen.base.store import PER_ATOM
 from qc_gen.levels import Level, property_name
 from qc_gen.sampling.methods import MAX_KELVIN, METHODS
 
 _Level = Annotated[str, BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)]
-_PER_ATOM = ("forces", "homo_fraction")
+_STEERING_KEYS = ("target", "budget", "target_error", "cheaper", "explore")
 
 
 class Config(BaseModel):
@@ -33,6 +36,11 @@ class Config(BaseModel):
     multiplicity: int | None = Field(None, ge=1, le=1000)
     sampling: _Level | None = None
     levels: list[_Level] | None = Field(None, min_length=1)
+    target: _Level | None = None
+    budget: Annotated[float, BeforeValidator(read_budget)] | None = None
+    target_error: Annotated[float, BeforeValidator(read_error)] | None = None
+    cheaper: list[_Level] | None = Field(None, max_length=12)
+    explore: float | None = Field(None, ge=0, le=1e6)
     forces: list[_Level] | None = None
     held_out: int | None = Field(None, ge=1, le=100_000)
     workers: int | None = Field(None, ge=1, le=1024)
@@ -41,6 +49,16 @@ class Config(BaseModel):
     def counts(self) -> dict[str, int]:
         """Level -> frames, from `levels`."""
         return {level: count or 0 for level, count in level_counts(self.levels or []).items()}
+
+    def allows_forces(self, level: str) -> bool:
+        """Whether a run that steers itself may give forces to a level."""
+        return self.forces is None or level in self.forces
+
+    def hierarchy(self) -> list[str]:
+        """The levels that the run may use, cheapest first and the target last."""
+        if self.target is None:
+            return list(self.counts())
+        return [*(ladder(self.target) if self.cheaper is None else self.cheaper), self.target]
 
 
 def read_config(source: PathLike | Mapping[str, Any]) -> Config:
@@ -85,14 +103,29 @@ def _explained(error: ValidationError, values: Mapping[str, Any]) -> InputError:
 
 
 def _check(config: Config) -> None:
-    if property_name(config.property) in _PER_ATOM:
+    if property_name(config.property) in PER_ATOM:
         raise InputError(f'{config.property} is given per atom. A model of property = "energy" has forces.')
     if config.sampling is not None and config.sampling not in METHODS:
         raise unknown("sampling method", config.sampling, METHODS)
-    if config.levels is None:
-        raise InputError('The config names no levels. Add levels = ["hf/sto-3g:128", "mp2/cc-pvdz:32"].')
+    _check_goal(config)
     _check_counts(config.counts())
-    _check_levels(config, list(config.counts()))
+    _check_levels(config, config.hierarchy())
+
+
+def _check_goal(config: Config) -> None:
+    given = [key for key in _STEERING_KEYS if getattr(config, key) is not None]
+    if config.levels is not None and given:
+        raise InputError(
+            f"The config has both levels and {given[0]}. Remove levels to have them chosen, or {given[0]}."
+        )
+    if config.levels is None and config.target is None:
+        raise InputError('The config names no level. Add target = "ccsd(t)/cc-pvdz", or a list of levels with counts.')
+    if config.levels is None and config.budget is None and config.target_error is None:
+        raise InputError('The config does not say when to stop. Add budget = "20m", target_error = "5 meV", or both.')
+    if config.target_error is not None and config.target_error < FINEST_ERROR:
+        raise InputError(
+            f"The target error is {config.target_error:g} eV, and labels are converged to {FINEST_ERROR:g}. Raise it."
+        )
 
 
 def _check_counts(counts: dict[str, int]) -> None:
@@ -108,7 +141,7 @@ def _check_levels(config: Config, names: list[str]) -> None:
     levels = [Level.parse(name) for name in names]
     if len(set(levels)) < len(levels):
         raise InputError(f"Two of {', '.join(names)} are the same level. Give each once.")
-    for level in levels:
+    for level in reversed(levels):
         level.check(config.property, open_shell=False)
     for name in config.forces or []:
         if name not in names:

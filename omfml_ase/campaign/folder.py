@@ -14,6 +14,30 @@ from qc_gen.base.store import Store
 
 # The keys that say which geometries a run is about. The others only say what to compute on them.
 _SAMPLING_KEYS = {"molecule", "temperature", "seed", "charge", "multiplicity", "sampling"}
+# The keys that say what is learned, and from what; and those that change no result.
+_LEARNING_KEYS, _MACHINE_KEYS = ("property", "levels", "target", "cheaper", "forces"), ("workers", "scheduler")
+
+
+class Round(BaseModel):
+    """One model of a run that chooses its own counts.
+
+    Attributes
+    ----------
+    seconds, error
+        The CPU time of all labels so far, and the mean absolute error that cross-validation expects.
+    explored, escapes
+        The picoseconds of dynamics that were run with it, and how many of the walkers left what it knows.
+    verdict
+        Why the run stopped here, if it did.
+    """
+
+    seconds: float
+    error: float
+    counts: dict[str, int]
+    forces: list[str]
+    explored: float = 0.0
+    escapes: int = 0
+    verdict: str = ""
 
 
 class Record(BaseModel):
@@ -24,21 +48,51 @@ class Record(BaseModel):
     sampling
         The settings that the frames were made with.
     config
-        Of the last run that finished, with its defaults filled in.
+        Of the last run, with its defaults filled in.
+    unrecorded
+        The CPU seconds that were spent beyond those stored with the labels, as on failures.
+    levels
+        Those that the pilot has found usable.
+    result
+        Of the last run that finished.
     """
 
     sampling: dict[str, Any]
     config: dict[str, Any] = {}
+    unrecorded: float = 0.0
+    levels: list[str] = []
+    rounds: list[Round] = []
+    result: dict[str, Any] = {}
 
 
 class Folder:
-    """The files of a run. Opening one that holds labels of other geometries is refused, and changes nothing."""
+    """The files of a run. Opening one that holds labels of other geometries is refused, and changes nothing.
+
+    Attributes
+    ----------
+    changed
+        The keys in which the config differs from that of the folder's last run.
+    """
 
     def __init__(self, path: PathLike, config: Config) -> None:
         self.path = Path(path)
         self.store, self.model, self.report = (self.path / name for name in ("data.db", "model.omfml", "report.html"))
         self.held_out, self._file = self.path / "held-out.xyz", self.path / "run.json"
+        self.checkpoint = self.path / ".round.omfml"
         self.record = self._resumed(_sampling(config))
+        self.changed = self._follow(config.model_dump(exclude_none=True, exclude={"molecule"}))
+
+    def _follow(self, config: dict[str, Any]) -> list[str]:
+        """Forget what the last run concluded from keys that have changed since, and name those."""
+        record, before = self.record, self.record.config
+        changed = [key for key in config | before if config.get(key) != before.get(key) and key not in _MACHINE_KEYS]
+        if any(key in changed for key in _LEARNING_KEYS):
+            record.rounds = []
+        if changed:
+            record.config, record.levels, record.result = config, [], {}
+            for own in record.rounds:
+                own.verdict = ""
+        return changed if before else []
 
     def _resumed(self, sampling: dict[str, Any]) -> Record:
         if not self._file.exists():

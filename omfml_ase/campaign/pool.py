@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from omfml_ase.blocks import held_out_blocks
-from omfml_ase.campaign.config import Config
 from omfml_ase.campaign.labels import Labels
+from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.trajectory import Selection
 from qc_gen.sampling import sample_frames
+from qc_gen.sampling.chemistry import CANDIDATES
 from qc_gen.sampling.sources import read_source
 
 SAMPLED, HELD_OUT, EXPLORED = ORIGINS = ("sampled", "held-out", "explored")
@@ -27,8 +28,8 @@ class Pool:
     molecules, a fifth is set aside at the start, with near copies on the same side.
     """
 
-    def __init__(self, labels: Labels, config: Config) -> None:
-        self.labels, self._config = labels, config
+    def __init__(self, labels: Labels) -> None:
+        self.labels, self._config = labels, labels.config
 
     @cached_property
     def _method(self) -> tuple[str, int]:
@@ -56,12 +57,24 @@ class Pool:
         found = np.flatnonzero(info.get("origin", np.zeros(0, dtype=object)) == origin)
         return found[np.argsort(info.get("draw", np.zeros(0))[found])]
 
+    @property
+    def training(self) -> Array:
+        """The indices of all frames that are not held out."""
+        return np.concatenate([self.of(SAMPLED), self.of(EXPLORED)])
+
+    def held_out(self, count: int, target: str) -> Array:
+        """The first `count` held-out frames, less those with an element that no target-level training label has."""
+        held, frames = self.first(HELD_OUT, count), self.labels.frames
+        known = frames.take(self.training[self.labels.has(target)[self.training]]).numbers
+        return held[~np.isin(held, frames.owners[~np.isin(frames.numbers, known)])]
+
     def first(self, origin: str, count: int) -> Array:
         """The first `count` frames of one origin; fewer only if the source has no more."""
         if not self.endless and not len(self.labels.frames):
             self._split(self._sample(min(self._method[1], _MOST_GIVEN) if self._method[0] == "pick" else None))
         elif self.endless and (missing := count - len(self.of(origin))) > 0:
-            self.add(self._sample(missing, origin), origin)
+            # Fewer frames than there are conformers to start from would all be of the first molecules.
+            self.add(self._sample(max(missing, CANDIDATES * self._method[1]), origin), origin)
         return self.of(origin)[:count]
 
     def add(self, frames: Frames, origins: str | Array) -> None:
@@ -86,6 +99,8 @@ class Pool:
         )
 
     def _split(self, frames: Frames) -> None:
+        if len(charges := np.unique(frames.charges)) > 1:
+            raise InputError(f"The molecules have the charges {charges.tolist()}. Make one run for each charge.")
         _, blocks, sizes = np.unique(held_out_blocks(frames), return_inverse=True, return_counts=True)
         order = np.random.default_rng(self._config.seed).permutation(len(sizes))
         enough = np.searchsorted(np.cumsum(sizes[order]), min(len(frames) // 5, _MOST_RESERVED))

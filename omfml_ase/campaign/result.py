@@ -23,28 +23,39 @@ class Result:
     notes: list[str] = field(default_factory=list)
 
 
-def training_set(labels: Labels, name: str, allowed: Mapping[str, Array], forces: Collection[str]) -> Dataset:
-    """The labels of a property on the frames that are `allowed` for each level, with the `forces` of some levels."""
-    frames = labels.frames
-    info = dict(frames.info)
+def training_set(labels: Labels, allowed: Mapping[str, Array], forces: Collection[str]) -> Dataset:
+    """The labels on the frames that are `allowed` for each level, with the `forces` of some levels."""
+    frames, name = labels.frames, labels.config.property
+    info, used = dict(frames.info), np.zeros(len(frames), dtype=bool)
     for level, indices in allowed.items():
-        known = labelled(labels, name, level, indices, MIN_FRAMES)
+        known = labelled(labels, level, indices, MIN_FRAMES)
         key = f"{name}@{level}"
         info[key] = np.full_like(frames.info[key], np.nan)
         info[key][known] = frames.info[key][known]
-    used = np.unique(np.concatenate(list(allowed.values())))
-    frames = replace(frames, info=info).take(used)
+        used[known] = True
+    frames = replace(frames, info=info).take(np.flatnonzero(used))
     forces = [
         own for own in allowed if own in forces and (frames.has(f"forces@{own}") & frames.has(f"{name}@{own}")).any()
     ]
     return Dataset.read(frames, name, list(allowed), forces=forces)
 
 
-def labelled(labels: Labels, name: str, level: str, indices: Array, fewest: int) -> Array:
+def labelled(labels: Labels, level: str, indices: Array, fewest: int) -> Array:
     """Those of the frames that have the label. If there are not the `fewest` needed, the error says why."""
-    known = indices[labels.frames.has(f"{name}@{level}")[indices]]
+    known = indices[labels.has(level)[indices]]
     if len(known) < fewest:
         causes = [cause for (_, own), cause in labels.failures.items() if own == level]
         remedy = f"It failed: {causes[0]}. Choose another level." if causes else "Give more frames."
-        raise InputError(f"{level} has {name} labels on {len(known)} frames, and {fewest} are needed. {remedy}")
+        raise InputError(f"{level} has labels on {len(known)} frames, and needs {fewest}. {remedy}")
     return known
+
+
+def describe_counts(counts: Mapping[str, int], forces: Collection[str]) -> str:
+    """Levels with their counts, in a line."""
+    return ", ".join(f"{level}:{count}{' with forces' * (level in forces)}" for level, count in counts.items())
+
+
+def row_counts(model: Model) -> dict[str, float]:
+    """Level -> about how many values and force components the model has learned from."""
+    info, components = model.info, 3 * float(model.stages[0].term.centres.sizes.mean())
+    return {level: count + components * info["force_counts"].get(level, 0) for level, count in info["counts"].items()}

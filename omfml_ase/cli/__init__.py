@@ -19,8 +19,10 @@ COMMANDS = {
     "train": "train",
     "evaluate": "evaluate",
     "curve": "curve",
+    "plan": "plan",
     "predict": "predict",
     "spectrum": "spectrum",
+    "compress": "compress",
     "info": "info",
 }
 
@@ -43,6 +45,8 @@ class Commands(click.Group):
             raise
         except (InputError, OSError) as error:
             raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException(f"Out of memory ({error}). Free some, or use fewer frames.") from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -20,11 +20,13 @@ from omfml_ase.cli.options import INPUT_FILE
 def run_command(config: Path, output: Path | None) -> None:
     """Sample, label, train, test and report, as the TOML file CONFIG says. Running it again resumes."""
     from omfml_ase.campaign import run
+    from omfml_ase.cli.sample import plain_warnings
     from omfml_ase.summary import describe
 
-    outcome = run(config, output)
+    with plain_warnings():
+        outcome = run(config, output, click.echo)
     folder = outcome.folder
-    click.echo(describe(outcome.model))
+    click.echo(f"\n{describe(outcome.model)}")
     click.echo(f"Wrote {folder.model}, {folder.report} and {folder.store}\n")
     click.echo("\n".join(outcome.findings()))
     click.echo(f"\nTo use the model:\n\n{textwrap.indent(outcome.usage(), '    ')}")

@@ -1,15 +1,19 @@
-"""For one choice of levels and forces, the counts that lower the error most per CPU second."""
+"""For one choice of levels and forces, the counts that give the least error at each cost."""
 
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from omfml_ase.planning.curves import COMPONENT_WORTH, Curves
+import numpy as np
+
+from omfml_ase.planning.curves import COMPONENT_WORTH, SCATTER, Curves
 from qc_gen.base.frames import Array
 
-# Values and gradient components of one level. Their kernel matrix takes 1.2 GB, and a few seconds to factor.
+# Values and gradient components of one level. Their kernel matrix takes 1.2 GB.
 MAX_ROWS = 12_000
-_STEP = 0.06
+_COUNTS = np.unique(np.geomspace(1, MAX_ROWS, 260).round())
+# What a CPU second may be worth, in eV squared. Each price gives one point of the frontier.
+_PRICES = np.geomspace(1e2, 1e-19, 700)[:, None]
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Offer:
     ----------
     seconds, force_seconds
         The CPU time of one more label without forces and with them; the latter is NaN where they are not to be had.
+    most, most_forces
+        How many frames it can get, without forces and with them.
     done : (frames,) bool
     forces_done
         How many of those frames have forces.
@@ -30,80 +36,104 @@ class Offer:
     level: str
     seconds: float
     force_seconds: float
+    most: float
+    most_forces: float
     done: Array
     forces_done: int
     brings: Collection[str]
+
+
+def training_seconds(rows: Array) -> Array:
+    """Roughly what a stage's fits cost. No budget pays for them, but a level that costs nothing is not worth more."""
+    return 2e-3 * rows + 60 * (rows / MAX_ROWS) ** 3
 
 
 class Chain:
     """Levels on nested sets of frames, cheapest first, of which the first `with_forces` have forces on all of them.
 
     Forces above a level without them would need that level's forces from its model, which is too poor for that.
+
+    Attributes
+    ----------
+    counts : (points, levels)
+        The frontier, from the least counts that are nested to the most that can be had.
+    seconds, effort, errors : (points,)
+        The CPU time of the labels that are missing; that with the `training_seconds`; the mean absolute error.
     """
 
-    def __init__(
-        self, offers: Sequence[Offer], with_forces: int, weights: Sequence[float], curves: Curves, most_frames: float
-    ) -> None:
-        self.offers, self.with_forces, self.weights, self._curves = offers, with_forces, weights, curves
+    def __init__(self, offers: Sequence[Offer], with_forces: int, weights: Sequence[float], curves: Curves) -> None:
+        self.offers, self.with_forces, self._weights, self._curves = offers, with_forces, weights, curves
         self.levels = tuple(offer.level for offer in offers)
-        self._done = [int(offer.done.sum()) for offer in offers]
-        self.least, nested = [0] * len(offers), offers[-1].done
-        for place in reversed(range(len(offers))):
-            nested = nested | offers[place].done
-            self.least[place] = int(nested.sum())
-        rows = 1 + curves.dimensions * bool(with_forces)
-        self._most = int(min(MAX_ROWS // rows, most_frames))
+        self._places = range(len(offers))
+        self._least = [int(np.any([own.done for own in offers[place:]], axis=0).sum()) for place in self._places]
+        self._most = [self._limit(place) for place in self._places]
+        self.counts = self._frontier()
+        self._parts = np.array([self._part(place, self.counts[:, place]) for place in self._places])
+        self.errors = np.linalg.norm(self._parts, axis=0)
+        self.seconds = np.sum([self._seconds(place) for place in self._places], axis=0)
+        fits = [training_seconds(self._rows(place) * self.counts[:, place]) for place in self._places]
+        self.effort = self.seconds + np.sum(fits, axis=0)
 
     @property
-    def fits(self) -> bool:
-        """Whether the forces that it would add fit into a kernel matrix."""
-        return not self.with_forces or self.least[0] <= max(self._most, self.offers[0].forces_done)
+    def possible(self) -> bool:
+        """Whether its least counts can be had, and fit into a kernel matrix."""
+        done = [
+            own.forces_done if place < self.with_forces else own.done.sum() for place, own in enumerate(self.offers)
+        ]
+        return bool((self._least <= np.maximum(self._most, done)).all())
 
-    def seconds(self, counts: Sequence[int]) -> float:
-        """The CPU time still to be spent to reach these counts."""
-        total = 0.0
-        for place, (offer, count) in enumerate(zip(self.offers, counts, strict=True)):
-            if place < self.with_forces:
-                total += (count - offer.forces_done) * offer.force_seconds
-            else:
-                brought = (own for other, own in zip(self.offers, counts, strict=True) if offer.level in other.brings)
-                total += (count - max([self._done[place], *brought])) * offer.seconds
-        return total
+    def point(self, seconds: float, error: float) -> int:
+        """The first point that reaches the `error`, or the last within the `seconds`, or else the first of all."""
+        last = max(int((self.seconds <= seconds).sum()) - 1, 0)
+        return min(last, int((self.errors > error).sum()))
 
-    def parts(self, counts: Sequence[int]) -> list[float]:
-        """Each stage's error times its weight."""
-        parts, gradient = [], COMPONENT_WORTH * self._curves.dimensions
-        for place, (offer, count) in enumerate(zip(self.offers, counts, strict=True)):
-            observations = count + gradient * (count if place < self.with_forces else self._usable_forces(place))
-            parts.append(self.weights[place] * self._curves.error(offer.level, self.levels[:place], observations))
-        return parts
+    def spread(self, point: int) -> float:
+        """A factor of about two standard deviations: of each stage's measured error, and of the fall from there."""
+        variance = 0.1**2
+        for place, part in enumerate(self._parts[:, point]):
+            curve = self._curves.curve(self.levels[place], self.levels[:place])
+            assert curve is not None
+            fall = math.log(abs(self._weights[place]) * curve.error / abs(part)) if part else 0.0
+            variance += (part / self.errors[point]) ** 2 * (SCATTER / curve.frames + (0.25 * fall) ** 2)
+        return math.exp(2 * math.sqrt(variance))
 
-    def _usable_forces(self, place: int) -> int:
-        return min(offer.forces_done for offer in self.offers[self.with_forces : place + 1])
+    def _rows(self, place: int) -> float:
+        return 1 + self._curves.dimensions * (place < self.with_forces)
 
-    def error(self, counts: Sequence[int]) -> float:
-        """The model's expected mean absolute error."""
-        return math.hypot(*self.parts(counts))
+    def _limit(self, place: int) -> int:
+        offer = self.offers[place]
+        return int(min(MAX_ROWS // self._rows(place), offer.most_forces if place < self.with_forces else offer.most))
 
-    def allocate(self, seconds: float, error: float) -> list[int]:
-        """Grow the counts in small steps, the best first, until the `error` is reached or the `seconds` are spent."""
-        counts, step = self.least, _STEP
-        while (now := self.error(counts)) > error:
-            spent = self.seconds(counts)
-            gains = [
-                ((now**2 - self.error(grown) ** 2) / (cost - spent + 1e-9), grown)
-                for place, count in enumerate(counts)
-                if count < self._most
-                and (cost := self.seconds(grown := self._grown(counts, place, step))) <= max(seconds, spent)
-            ]
-            if gains:
-                counts = max(gains)[1]
-            elif step:
-                step = 0.0
-            else:
-                break
-        return counts
+    def _part(self, place: int, counts: Array) -> Array:
+        """A stage's error times its weight."""
+        forces = [offer.forces_done for offer in self.offers[self.with_forces : place + 1]]
+        observations = counts + COMPONENT_WORTH * self._curves.dimensions * (min(forces) if forces else counts)
+        return self._weights[place] * self._curves.errors(self.levels[place], self.levels[:place], observations)
 
-    def _grown(self, counts: list[int], place: int, step: float) -> list[int]:
-        count = min(counts[place] + 1 + int(step * counts[place]), self._most)
-        return [max(own, count) if at <= place else own for at, own in enumerate(counts)]
+    def _bringer(self, place: int) -> int | None:
+        """The first later level that brings this one's labels along."""
+        later = (other for other in self._places[place:] if self.levels[place] in self.offers[other].brings)
+        return None if place < self.with_forces else next(later, None)
+
+    def _seconds(self, place: int) -> Array:
+        offer, counts, bringer = self.offers[place], self.counts[:, place], self._bringer(place)
+        if place < self.with_forces:
+            return (counts - offer.forces_done) * offer.force_seconds
+        brought = 0 if bringer is None else self.counts[:, bringer]
+        return (counts - np.maximum(offer.done.sum(), brought)) * offer.seconds
+
+    def _frontier(self) -> Array:
+        """At each price, minimize error ** 2 + price * effort over counts that do not grow, by dynamic programming."""
+        grid, tables = np.union1d(_COUNTS, [*self._least, *self._most]), []
+        grid, later = grid[grid <= max(*self._least, *self._most)], np.zeros(1)
+        for place, offer in reversed(list(enumerate(self.offers))):
+            price = offer.force_seconds if place < self.with_forces else offer.seconds
+            price -= sum(self.offers[other].seconds for other in self._places if self._bringer(other) == place)
+            effort = max(price, 0.0) * grid + training_seconds(self._rows(place) * grid)
+            allowed = (grid >= self._least[place]) & (grid <= max(self._least[place], self._most[place]))
+            tables.append(later + np.where(allowed, self._part(place, grid) ** 2, np.inf) + _PRICES * effort)
+            later = np.minimum.accumulate(tables[-1], axis=1)
+        counts = [np.full(len(_PRICES), np.inf)]
+        for table in reversed(tables):
+            counts.append(grid[np.where(grid <= counts[-1][:, None], table, np.inf).argmin(axis=1)])
+        return np.vstack([self._least, np.transpose(counts[1:])]).astype(int)

@@ -1,18 +1,19 @@
 """Each level's learning curve on top of any cheaper levels, measured on the labels that there are.
 
 A co-kriging model's error is the sum in squares of its stages' errors times their weights. A stage's error is taken to
-fall as (m + d) ** -slope, with m its number of observations and d the molecule's internal coordinates: little is
+fall as (m + d / 2) ** -slope, with m its number of observations and d the molecule's internal coordinates: little is
 learned from fewer numbers than there are directions.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from omfml_ase.dataset import Dataset
+from omfml_ase.domain import OneMolecule
 from omfml_ase.fit.likelihood import Regression, Settings, span_of
 from omfml_ase.fit.matrix import Matrices
 from omfml_ase.fit.search import MIN_FRAMES
@@ -23,15 +24,24 @@ from qc_gen.base.frames import Array
 
 # A gradient's components come from one place, so each is worth less than a value somewhere else.
 COMPONENT_WORTH = 0.6
-_MOST_ROWS, _MOST_HELD = 2000, 500
-_PRIOR_SLOPE, _SLOPES = 0.6, (0.2, 2.0)
-# In frames: what the prior slope counts for, and what a Gaussian process's own estimate of its error counts for.
-_SLOPE_TRUST, _VARIANCE_TRUST = 24, 8
+_MOST_ROWS, _MOST_HELD = 900, 300
+# The slope before any is measured: for one molecule's energy, which is very smooth, and for anything else.
+_SMOOTH_SLOPE, _ROUGH_SLOPE, _SLOPE_WIDTH, _SLOPES = 1.0, 0.5, 0.3, (0.1, 3.0)
+# The relative variance of one absolute error, which is 0.57 for normal errors and more for real ones.
+SCATTER = 0.8
+# In frames: what a Gaussian process's own estimate of its error counts for.
+_VARIANCE_TRUST = 16
+_FITTED_SETTINGS = 8
+
+Names = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A stage's mean absolute `error` at some `observations`, and its `coefficients` on the cheaper levels."""
+    """A stage whose mean absolute `error` was measured on some `frames`, which count as so many `observations`.
+
+    `coefficients` are those of its regression on cheaper levels.
+    """
 
     error: float
     observations: float
@@ -41,7 +51,7 @@ class Curve:
 
 def stage_settings(model: Model, level: str) -> Settings:
     """The kernel and the noise that the model chose for a level; its first level's if that has none of geometry."""
-    stages = {stage.level: stage for stage in model.stages if not hasattr(stage.term.covariance.descriptor, "inner")}
+    stages = {stage.level: stage for stage in model.stages if not hasattr(stage.descriptor, "inner")}
     stage = stages.get(level, model.stages[0])
     record = model.info["kernels"][stage.level]
     return Settings(stage.term.covariance, record["regularization"], record["force_regularization"])
@@ -61,52 +71,109 @@ class Curves:
         self._rank = np.random.default_rng(0).permutation(len(data))
         self.dimensions = float(np.maximum(3 * data.frames.sizes - 6, 1).mean())
         self.curve, self.slope, self._trials = cache(self._curve), cache(self._slope), cache(self._make_trials)
+        self._anchor = cache(self._make_anchor)
 
-    def error(self, level: str, cheaper: tuple[str, ...], observations: float) -> float:
-        """The stage's expected error with so many observations. Its `curve` must exist."""
+    @property
+    def present_error(self) -> float:
+        """The model's expected error, or more where a stage has so few labels that its own estimate may be luck."""
+        info = self._model.info
+        anchors = [(own["weight"], self._anchor(level)) for level, own in info["stages"].items()]
+        return max(info["error"], math.hypot(*(weight * anchor.error for weight, anchor in anchors if anchor)))
+
+    def errors(self, level: str, cheaper: Names, observations: Array) -> Array:
+        """The stage's expected errors with so many observations. Its `curve` must exist."""
         curve = self.curve(level, cheaper)
         assert curve is not None
-        growth = (observations + self.dimensions) / (curve.observations + self.dimensions)
-        return curve.error * growth ** -self.slope(level)
+        return curve.error * self._growth(observations, curve.observations) ** -self.slope(level)
 
-    def weights(self, chain: Sequence[str]) -> list[float] | None:
+    def weights(self, chain: Names) -> list[float] | None:
         """The weight of each stage in the last; None if some of the levels share too few frames to tell."""
         weights = dict.fromkeys(chain[:-1], 0.0) | {chain[-1]: 1.0}
         for place, level in reversed(list(enumerate(chain))):
-            if (curve := self.curve(level, tuple(chain[:place]))) is None:
+            if (curve := self.curve(level, chain[:place])) is None:
                 return None
             for other, coefficient in curve.coefficients.items():
                 weights[other] += weights[level] * coefficient
         return list(weights.values())
 
-    def _curve(self, level: str, cheaper: tuple[str, ...], share: float = 1.0) -> Curve | None:
-        """Measured on a `share` of the frames that have all those levels."""
-        labels, observations = self._levels.labels, self._levels.observations
+    def _growth(self, observations: Array | float, before: float) -> Array:
+        return np.divide(observations + self.dimensions / 2, before + self.dimensions / 2)
+
+    def _make_anchor(self, level: str) -> Curve | None:
+        """The model's own stage of a level, which rests on all of its labels; else the level alone."""
+        info = self._model.info
+        if level not in info["stages"]:
+            return self._measure(level, (), self._rows(level, ()))
+        coefficients = {own["on"]: own["coefficient"] for own in info["coefficients"] if own["level"] == level}
+        frames, forces = info["counts"][level], info["force_counts"].get(level, 0)
+        observations = frames + COMPONENT_WORTH * self.dimensions * forces
+        error, doubt = max(info["stages"][level]["mae"], 1e-12), 1 / (1 + (observations / _FITTED_SETTINGS) ** 2)
+        # A kernel that is tuned on a handful of labels can fit them by chance. The first stage's was tuned on others.
+        if doubt > 0.01 and (plain := self._measure(level, list(coefficients), self._rows(level, coefficients), True)):
+            error += doubt * max(plain.error - error, 0.0)
+        return Curve(error, observations, frames, coefficients)
+
+    def _curve(self, level: str, cheaper: Names) -> Curve | None:
+        """The anchor, times the ratio of the errors with these regressors and with its own, on the same rows."""
+        anchor = self._anchor(level)
+        if anchor is None or set(cheaper) == set(anchor.coefficients):
+            return anchor
+        rows = self._rows(level, (*cheaper, *anchor.coefficients))
+        own, usual = self._measure(level, cheaper, rows), self._measure(level, list(anchor.coefficients), rows)
+        if own is None or usual is None:
+            return None
+        return Curve(anchor.error * own.error / usual.error, anchor.observations, own.frames, own.coefficients)
+
+    def _slope(self, level: str) -> float:
+        """From the error on a third of the frames and on all, drawn towards the first level's slope and the prior."""
+        model, first = self._model, self._model.stages[0].level
+        smooth = model.baseline.pooling == "sum" and isinstance(model.domain, OneMolecule)
+        prior = _SMOOTH_SLOPE if smooth else _ROUGH_SLOPE
+        prior = prior if level == first else (prior + self.slope(first)) / 2
+        if (whole := self._anchor(level)) is None:
+            return prior
+        cheaper = list(whole.coefficients)
+        part = self._measure(level, cheaper, self._rows(level, cheaper, whole.frames // 3))
+        if part is None or (span := math.log(self._growth(whole.observations, part.observations))) <= 0:
+            return prior
+        measured = np.clip(math.log(part.error / whole.error) / span, *_SLOPES)
+        weight = (_SLOPE_WIDTH * span) ** 2 / (SCATTER / part.frames + SCATTER / whole.frames)
+        return float((weight * measured + prior) / (weight + 1))
+
+    def _rows(self, level: str, cheaper: Iterable[str], most_frames: int = _MOST_ROWS) -> Array:
+        """The observations that all those levels have, of whole frames in a fixed random order."""
+        labels, owners = self._levels.labels, self._levels.observations.owners
         rows = np.flatnonzero(~np.isnan(sum((labels[other] for other in cheaper), labels[level])))
-        rows = rows[np.argsort(self._rank[observations.owners[rows]], kind="stable")]
-        starts = np.flatnonzero(rows < observations.value_count)[:: observations.width]
-        count = int(share * np.searchsorted(starts, _MOST_ROWS))
-        rows = rows[: starts[count]] if count < len(starts) else rows
-        if count < MIN_FRAMES:
+        rows = rows[np.argsort(self._rank[owners[rows]], kind="stable")]
+        starts = np.flatnonzero(np.diff(owners[rows], prepend=-1))
+        count = min(most_frames, max(2 * MIN_FRAMES, int(np.searchsorted(starts, _MOST_ROWS))))
+        return rows[: starts[count]] if count < len(starts) else rows
+
+    def _measure(self, level: str, cheaper: Sequence[str], rows: Array, plain: bool = False) -> Curve | None:
+        """A fit with as many of the dearest regressors as the rows can carry. `plain`: by the first kernel."""
+        labels, observations = self._levels.labels, self._levels.observations
+        if (frames := len(np.unique(observations.owners[rows]))) < MIN_FRAMES:
             return None
         design = observations.design(rows)
         design = design @ span_of(design)[0]
-        if (spare := len(rows) - design.shape[1] - 1) < 1:
+        if (spare := len(rows) - design.shape[1] - 1) < 1 + bool(cheaper):
             return None
-        used = cheaper[::-1][: max(1, spare // 4)]  # As many of the nearest levels as the labels can carry.
+        used = sorted(cheaper, key=self._order.index, reverse=True)[: max(1, spare // 3)]
         columns = np.column_stack([design, *(labels[other][rows] for other in used)])
-        if spare < 2 * bool(used) or np.linalg.cond(columns / (np.linalg.norm(columns, axis=0) + 1e-300)) > 1e7:
+        if np.linalg.cond(columns / (np.linalg.norm(columns, axis=0) + 1e-300)) > 1e7:
             return None
-        fits = [(Regression(own.factor, columns, labels[level][rows]), own) for own in self._trials(level, *rows)]
+        trials = self._trials(level, *rows)[-1 if plain else 0 :]
+        fits = [(Regression(own.factor, columns, labels[level][rows]), own) for own in trials]
         regression, trial = min(fits, key=lambda fit: fit[0].deviance)
-        values = count * observations.width
-        worth = (values + COMPONENT_WORTH * (len(rows) - values)) / observations.width
+        worth = frames + COMPONENT_WORTH * int((rows >= observations.value_count).sum())
         coefficients = dict(zip(used, regression.coefficients[design.shape[1] :].tolist(), strict=True))
-        return Curve(trial.error(regression), worth, count, coefficients)
+        return Curve(trial.error(regression), worth, frames, coefficients)
 
     def _make_trials(self, level: str, *rows: int) -> list["_Trial"]:
-        """A level's own kernel suits what the model left for it to learn, and the first level's suits a whole."""
-        both = (stage_settings(self._model, own) for own in (level, ""))
+        """The first stage's kernel suits a whole property, and that of this stage or the next suits a difference."""
+        stages = self._model.info["stages"]
+        nearest = next(own for own in self._order[self._order.index(level) :] if own in stages)
+        both = (stage_settings(self._model, own) for own in (nearest, self._model.stages[0].level))
         different = {id(settings.covariance): settings for settings in both}
         observations, indices = self._levels.observations, np.array(rows)
         blocks, is_value = self._levels.blocks[observations.owners[indices]], indices < observations.value_count
@@ -115,37 +182,22 @@ class Curves:
             for own in different.values()
         ]
 
-    def _slope(self, level: str) -> float:
-        """From the error on a third of the frames and on all, drawn towards the first level's slope or the prior."""
-        first = self._model.stages[0].level
-        prior = _PRIOR_SLOPE if level == first else self.slope(first)
-        earlier = self._order[: self._order.index(level)]
-        cheaper = tuple(other for other in earlier if other in self._model.info["counts"] and level != first)
-        whole, part = self.curve(level, cheaper), self.curve(level, cheaper, 1 / 3)
-        if whole is None or part is None:
-            return prior
-        growth = (whole.observations + self.dimensions) / (part.observations + self.dimensions)
-        measured = np.clip(math.log(part.error / whole.error) / math.log(growth), *_SLOPES)
-        weight = math.sqrt(whole.frames * whole.observations) * math.log(growth) ** 2
-        return float((weight * measured + _SLOPE_TRUST * prior) / (weight + _SLOPE_TRUST))
-
 
 class _Trial:
     """One factored kernel matrix, which gives the held-out error of any regression on its rows."""
 
     def __init__(self, factor: Factor, blocks: Array, is_value: Array) -> None:
         names, sizes = np.unique(blocks, return_counts=True)
-        held = np.flatnonzero(np.isin(blocks, names[: max(24, np.searchsorted(np.cumsum(sizes), _MOST_HELD))]))
+        held = np.flatnonzero(np.isin(blocks, names[: max(32, int(np.searchsorted(np.cumsum(sizes), _MOST_HELD)))]))
         self.factor, self._inverse, self._is_value = factor, factor.inverse_columns(held), is_value[held]
         self._groups = [np.flatnonzero(blocks[held] == name) for name in np.unique(blocks[held])]
 
     def error(self, regression: Regression) -> float:
         """The mean absolute error of the values: a few residuals scatter, so the process's variance steadies them."""
-        # Not quite all of the projection goes, or a block that alone fixes a coefficient would be singular.
         inverse = self._inverse - regression.basis @ ((1 - 1e-5) * (regression.basis.T @ self._inverse))
         residuals, variances = np.empty((2, inverse.shape[1]))
         for group in self._groups:
-            covariance = np.linalg.inv(inverse[:, group].T @ inverse[:, group])
+            covariance = np.linalg.pinv(inverse[:, group].T @ inverse[:, group], hermitian=True)
             residuals[group] = covariance @ (regression.white @ inverse[:, group])
             variances[group] = regression.amplitude * np.abs(covariance.diagonal())
         seen, count = np.abs(residuals[self._is_value]).sum(), self._is_value.sum()

@@ -3,26 +3,28 @@
 import math
 import re
 
+from omfml_ase.importing.units import ENERGY, TIME, lookup
 from qc_gen.base.errors import InputError
 
-_NUMBER = r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*"
-_SECONDS = {"": 1.0, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_ELECTRONVOLTS = {"": 1.0, "ev": 1.0, "mev": 1e-3, "kcal/mol": 0.0433641, "kj/mol": 0.0103643}
+# Labels are converged to about this, in eV, so no time is spent on less.
+FINEST_ERROR = 1e-5
+_QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)", re.IGNORECASE)
 
 
 def read_budget(value: object) -> float:
     """CPU seconds, from a number of them or from ``90s``, ``20m``, ``8h``, ``2d``."""
-    return _quantity(value, _SECONDS, "budget", "CPU time above 0, such as 90s, 20m or 8h")
+    return _quantity(value, TIME | {"m": 60.0, "d": 86400.0}, "budget", "CPU time above 0, such as 90s, 20m or 8h")
 
 
 def read_error(value: object) -> float:
     """An error in eV, from a number of them or from ``5 meV``, ``1 kcal/mol``, ``1 kJ/mol``."""
-    return _quantity(value, _ELECTRONVOLTS, "target error", "a number of eV above 0, such as 0.005 or 5meV")
+    return _quantity(value, ENERGY, "target error", "a number of eV above 0, such as 0.005 or 5meV")
 
 
 def _quantity(value: object, units: dict[str, float], name: str, remedy: str) -> float:
-    match = re.fullmatch(rf"{_NUMBER}([a-z/]*)\s*", str(value).lower())
-    if not match or match[2] not in units or not 0 < (amount := float(match[1]) * units[match[2]]) < math.inf:
+    match = _QUANTITY.fullmatch(str(value))
+    factor = match and lookup(match[2], units | {"": 1.0})
+    if not match or not factor or not 0 < (amount := float(match[1]) * factor) < math.inf:
         raise InputError(f"Cannot read the {name} {value!r}. Give {remedy}.")
     return amount
 

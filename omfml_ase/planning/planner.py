@@ -1,9 +1,9 @@
 """The best levels, forces and counts for a budget or an error."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
 
 import numpy as np
 
@@ -12,27 +12,33 @@ from omfml_ase.model import Model
 from omfml_ase.planning.allocation import Chain, Offer
 from omfml_ase.planning.costs import Free, frame_seconds
 from omfml_ase.planning.curves import Curves
+from omfml_ase.planning.goal import FINEST_ERROR
 from qc_gen.base.errors import InputError
+from qc_gen.base.frames import Frames
 
-# Labels are converged to about this, in eV, so no budget is spent on less.
-FINEST_ERROR = 1e-5
 # What a level must gain, in the logarithm of the error, to be worth its place. A pilot can show as much by chance.
-_MARGIN = 0.03
-_BEAM = 4
+_MARGIN = 0.05
+_BEAM = 3
+# With fewer frames of each formula, a molecule's forces say little about the next molecule's energy.
+_FRAMES_FOR_FORCES = 4
 
 
 @dataclass
 class Plan:
-    """What to compute. Counts and times include the work that is done already.
+    """What to compute.
 
     Attributes
     ----------
     counts : level -> frames
-        Cheapest first.
+        Cheapest first, with the frames that are done.
     forces, dropped
         The levels that get forces, and those that are not worth running.
+    seconds
+        The CPU time of the labels that are missing.
     error, error_range
         The expected mean absolute error, and a range that should hold the true one.
+    exhausted
+        Whether more time would not help, since the levels have all the frames that they can get.
     """
 
     counts: dict[str, int]
@@ -41,27 +47,11 @@ class Plan:
     seconds: float
     error: float
     error_range: tuple[float, float]
-    target_error: float | None
-
-    @property
-    def reached(self) -> bool:
-        """Whether the expected error meets the target, if there is one."""
-        return self.target_error is None or self.error <= self.target_error
-
-    def summary(self) -> dict[str, Any]:
-        """As plain JSON."""
-        return {
-            "levels": {level: {"frames": n, "forces": level in self.forces} for level, n in self.counts.items()},
-            "seconds": self.seconds,
-            "error": self.error,
-            "error_range": list(self.error_range),
-            "reached": self.reached,
-            "dropped": self.dropped,
-        }
+    exhausted: bool
 
 
 class Planner:
-    """Plans from the labels in `data`, which have cost `spent` seconds, and a `model` of them.
+    """Plans from the labels in `data`, and a co-kriging `model` of all its levels or of some, the target among them.
 
     Parameters
     ----------
@@ -69,102 +59,100 @@ class Planner:
         Level -> the levels that fall out of it.
     force_ratios
         Level -> a guess at the cost of its forces over that of its energy, for when none have been timed.
-    most_frames
-        That a level can get.
+    most
+        How many frames a level can get, given whether they are to have forces.
     """
 
     def __init__(
         self,
         data: Dataset,
         model: Model,
-        spent: float,
         free: Free,
         force_ratios: Mapping[str, float],
-        most_frames: float = math.inf,
+        most: Callable[[str, bool], float],
     ) -> None:
-        self._offers = [_offer(data, level, free, force_ratios.get(level)) for level in data.levels]
-        self._curves, self._spent, self._most = Curves(data, model), spent, most_frames
+        self._offers = [_offer(data, level, free, force_ratios.get(level), most) for level in data.levels]
+        self._curves, self._chains = Curves(data, model), cache(lambda places: list(self._make_chains(places)))
+        self.present_error = self._curves.present_error
 
-    def plan(self, budget: float | None = None, target_error: float | None = None, like: Plan | None = None) -> Plan:
-        """The least error within a total of `budget` seconds, or the least time to a `target_error`, or both.
+    def plan(self, seconds: float = math.inf, error: float = 0.0, like: Plan | None = None) -> Plan:
+        """The least error within so many more CPU `seconds`, or the least time to an `error`, whichever comes first.
 
         With `like`, the levels and the forces are that plan's, and only the counts are chosen.
         """
-        seconds, error = math.inf if budget is None else budget - self._spent, target_error or FINEST_ERROR
+        error = max(error, FINEST_ERROR)
         if like is None:
             chain = self._best_chain(seconds, error)
         else:
-            places = [place for place, offer in enumerate(self._offers) if offer.level in like.counts]
-            chain = next(own for own in self._chains(tuple(places)) if own.with_forces == len(like.forces))
-        counts = chain.allocate(seconds, error)
-        expected, spread = chain.error(counts), self._spread(chain, counts)
+            places = tuple(place for place, offer in enumerate(self._offers) if offer.level in like.counts)
+            chain = next(own for own in self._chains(places) if own.with_forces == len(like.forces))
+        point = chain.point(seconds, error)
+        expected, spread = float(chain.errors[point]), chain.spread(point)
         return Plan(
-            dict(zip(chain.levels, counts, strict=True)),
+            dict(zip(chain.levels, chain.counts[point].tolist(), strict=True)),
             list(chain.levels[: chain.with_forces]),
             [offer.level for offer in self._offers if offer.level not in chain.levels],
-            self._spent + chain.seconds(counts),
+            float(chain.seconds[point]),
             expected,
             (expected / spread, expected * spread),
-            target_error,
+            bool((chain.counts[point] == chain.counts[-1]).all()),
         )
 
     def _best_chain(self, seconds: float, error: float) -> Chain:
         """A beam search that starts from the target alone and adds a level at a time."""
 
-        def badness(chain: Chain) -> tuple[bool, float, int]:
+        def badness(chain: Chain) -> tuple[bool, bool, float]:
             """Among chains that reach the error, the time counts, which changes about twice as fast as an error."""
-            counts = chain.allocate(seconds, error)
-            reached, cost = chain.error(counts) <= error, chain.seconds(counts)
-            size = math.log(cost + 0.1 * self._spent) / 2 if reached else math.log(chain.error(counts))
-            size += _MARGIN * len(counts) + 1e6 * (cost > max(seconds, 0.0))
-            return not reached or size > 1e5, size, -chain.with_forces
+            point = chain.point(seconds, error)
+            reached = chain.errors[point] <= error
+            size = math.log(chain.effort[point]) / 2 if reached else math.log(chain.errors[point])
+            return chain.seconds[point] > max(seconds, 0.0), not reached, size + _MARGIN * len(chain.levels)
 
-        target, ranked = len(self._offers) - 1, []
-        sets = {(target,)}
-        while sets:
-            found = [(badness(chain), places, chain) for places in sorted(sets) for chain in self._chains(places)]
-            found.sort(key=lambda entry: entry[0])
-            ranked += found[:1]
-            kept = list(dict.fromkeys(places for _, places, _ in found))[:_BEAM]
+        target, best = len(self._offers) - 1, list[Chain]()
+        sets: set[tuple[int, ...]] = {(target,)}
+        while sets and (len(best) < 3 or badness(best[-3]) > min(map(badness, best[-2:]))):
+            found = [(places, chain) for places in sorted(sets) for chain in self._chains(places)]
+            found.sort(key=lambda entry: badness(entry[1]))
+            best += [chain for _, chain in found[:1]]
+            kept = list(dict.fromkeys(places for places, _ in found))[:_BEAM]
             sets = {tuple(sorted((*own, more))) for own in kept for more in range(target) if more not in own}
-            if len(ranked) > 2 and min(entry[0] for entry in ranked[-2:]) > ranked[-3][0]:
-                break
-        if not ranked:
+        if not best:
             raise InputError(f"{self._offers[-1].level} has too few labels to measure its errors. Compute some more.")
-        return min(ranked, key=lambda entry: entry[0])[2]
+        return min(best, key=badness)
 
-    def _chains(self, places: tuple[int, ...]) -> Iterator[Chain]:
+    def _make_chains(self, places: tuple[int, ...]) -> Iterator[Chain]:
         """Those levels with each possible choice of forces."""
         offers = [self._offers[place] for place in places]
-        if (weights := self._curves.weights([offer.level for offer in offers])) is None:
+        if (weights := self._curves.weights(tuple(offer.level for offer in offers))) is None:
             return
         for with_forces in range(len(offers) + 1):
             if with_forces and math.isnan(offers[with_forces - 1].force_seconds):
                 return
-            if (chain := Chain(offers, with_forces, weights, self._curves, self._most)).fits:
+            if (chain := Chain(offers, with_forces, weights, self._curves)).possible:
                 yield chain
 
-    def _spread(self, chain: Chain, counts: list[int]) -> float:
-        """A factor of about two standard deviations: of each stage's measured error, and of the fall from there."""
-        variance, total = 0.1**2, chain.error(counts)
-        for place, (level, part) in enumerate(zip(chain.levels, chain.parts(counts), strict=True)):
-            curve, weight = self._curves.curve(level, chain.levels[:place]), chain.weights[place]
-            assert curve is not None
-            fall = math.log(abs(weight) * curve.error / abs(part)) if part else 0.0
-            variance += (part / total) ** 2 * (0.5 / curve.frames + (0.25 * fall) ** 2)
-        return math.exp(2 * math.sqrt(variance))
+
+def require_times(data: Dataset) -> None:
+    """Refuse a level whose cost is not known."""
+    for level in data.levels:
+        if math.isnan(data.cost(level)) and math.isnan(data.cost(level, forces=True)):
+            raise InputError(
+                f"{level} has no recorded CPU time (seconds@{level}), which a plan needs. State it with omfml import "
+                "--cost, or leave the level out by naming the others with --level."
+            )
 
 
-def _offer(data: Dataset, level: str, free: Free, force_ratio: float | None) -> Offer:
-    done = data.mask(level)
-    seconds, force_seconds = (
-        float(frame_seconds(data.frames, level, forces, force_ratio).mean()) for forces in (False, True)
-    )
-    if math.isnan(seconds := float(np.fmin(seconds, force_seconds))):
-        raise InputError(
-            f"{level} has no recorded CPU time (seconds@{level}), which a plan needs. State it with omfml import "
-            "--cost, or leave the level out by naming the others with --level."
-        )
-    if data.property not in EXTENSIVE:
+def forces_help(frames: Frames, property: str) -> bool:
+    """Whether forces can be worth their cost: for an energy, with several frames of each molecule."""
+    formulas = {np.sort(frames.numbers[frames.span(index)]).tobytes() for index in range(len(frames))}
+    return property in EXTENSIVE and len(frames) >= _FRAMES_FOR_FORCES * len(formulas)
+
+
+def _offer(data: Dataset, level: str, free: Free, ratio: float | None, most: Callable[[str, bool], float]) -> Offer:
+    seconds, force_seconds = (float(frame_seconds(data.frames, level, own, ratio).mean()) for own in (False, True))
+    seconds = float(np.fmin(seconds, force_seconds))
+    if not (most(level, True) and forces_help(data.frames, data.property)):
         force_seconds = math.nan
-    return Offer(level, seconds, force_seconds, done, int((data.force_mask(level) & done).sum()), free.get(level, ()))
+    done, limits = data.mask(level), (most(level, False), most(level, True))
+    forces_done = int((data.force_mask(level) & done).sum())
+    return Offer(level, seconds, force_seconds, *limits, done, forces_done, free.get(level, ()))

@@ -1,0 +1,105 @@
+"""The first labels of a run that steers itself: enough to time every level and to compare them."""
+
+from collections.abc import Callable
+from itertools import takewhile
+
+import numpy as np
+from scipy.linalg import qr
+
+from omfml_ase.baseline import Baseline
+from omfml_ase.campaign.pool import SAMPLED, Pool
+from omfml_ase.campaign.result import labelled
+from omfml_ase.campaign.spending import Spending
+from omfml_ase.dataset import EXTENSIVE
+from omfml_ase.planning.goal import duration
+from omfml_ase.planning.planner import forces_help
+from qc_gen.base.errors import InputError
+from qc_gen.base.frames import Array
+
+FEWEST_HELD_OUT = 4
+# Target-level frames: the fewest that carry a regression on another level, and the number where there is time for them.
+_FEWEST, _USUAL = 5, 8
+_CHEAP_FRAMES = 32
+# The pilot's share of a budget, and the most that a cheaper level may cost beside the target.
+_SHARE, _CHEAP = 0.2, 0.7
+_ATTEMPTS = 3
+
+
+def run_pilot(pool: Pool, spending: Spending, say: Callable[[str], None]) -> list[str]:
+    """Label a few frames at each level of the config's hierarchy, and give the levels that can be used."""
+    labels, config = pool.labels, pool.labels.config
+    *cheaper, target = config.hierarchy()
+    frames, unknowns = _first_frames(pool)
+    fewest = _FEWEST + unknowns
+    if len(frames) < fewest:
+        raise InputError(
+            f"{fewest} frames are needed besides those held out, and the source has {len(frames)}. Give more."
+        )
+    first = frames[:fewest]
+    _time(spending, target, first)
+    price, alone = float(spending.price(target)[first].mean()), float(spending.missing([target], [])[first].sum())
+    needed = labels.spent + alone + (FEWEST_HELD_OUT + 0.5) * price
+    if alone and needed > spending.budget:
+        raise InputError(
+            f"The budget of {duration(spending.budget)} is too small: a {target} label takes about {duration(price)}, "
+            f"{fewest + FEWEST_HELD_OUT} are needed to train and to test, and {duration(labels.spent)} is spent. "
+            f"Give at least {duration(1.5 * needed)}."
+        )
+    levels, spare = list[str](), max(spending.budget - needed, 0.0)
+    for level in cheaper:
+        try:
+            if spare > price / 2 or labels.has(level)[first].any():
+                _time(spending, level, first)
+        except InputError as error:
+            say(f"Going on without {level}. {error}")
+            continue
+        cost = float(spending.missing([level, target], [])[first].sum()) - alone
+        if not cost <= spare / 2:
+            say(f"Going on without {level}, which the budget has no room for.")
+        elif spending.price(level)[first].mean() > _CHEAP * price:
+            say(f"Going on without {level}, which is hardly cheaper than {target}.")
+        else:
+            levels, spare = [*levels, level], spare - cost
+    _label(spending, [*levels, target], frames, unknowns)
+    labelled(labels, target, pool.training, fewest - 1)
+    return [level for level in (*levels, target) if labels.has(level)[pool.training].sum() >= fewest - 1]
+
+
+def _first_frames(pool: Pool) -> tuple[Array, int]:
+    """Frames in their order, but first those that show every element; and how many references that adds."""
+    pool.first(SAMPLED, 2 * _CHEAP_FRAMES)
+    order = pool.of(SAMPLED)
+    frames = pool.labels.frames.take(order)
+    counts = Baseline(np.unique(frames.numbers).tolist(), "sum").design(frames)
+    rank = int(np.linalg.matrix_rank(counts))
+    # The weights keep the draw's order among equals, and favour small molecules.
+    weights = 1 / counts.sum(axis=1) ** 2 / (1 + 1e-6 * np.arange(len(order)))
+    spanning = order[qr((counts * weights[:, None]).T, mode="r", pivoting=True)[1][:rank]]
+    first = np.concatenate([spanning, order[~np.isin(order, spanning)]])
+    return first, (rank - 1) * (pool.labels.config.property in EXTENSIVE)
+
+
+def _time(spending: Spending, level: str, frames: Array) -> None:
+    """Get one label, trying the smallest frames first."""
+    labels = spending.labels
+    frames = frames[np.argsort(labels.frames.sizes[frames], kind="stable")]
+    for frame in frames[labels.possible(level, False)[frames]][:_ATTEMPTS]:
+        if not labels.has(level)[frames].any() and labels.spent < spending.budget:
+            labels.compute({level: np.array([frame])}, timeout=spending.timeout)
+    if labels.spent >= spending.budget and not labels.has(level)[frames].any():
+        raise InputError(f"The budget of {duration(spending.budget)} was spent before {level} had a label. Raise it.")
+    labelled(labels, level, frames, 1)
+
+
+def _label(spending: Spending, levels: list[str], frames: Array, unknowns: int) -> None:
+    """Each cheaper level gets about the time of one target-level label besides, and forces where they cost nothing."""
+    labels, config = spending.labels, spending.labels.config
+    frames = frames[np.all([labels.possible(level, False)[frames] for level in levels], axis=0)]
+    prices = [float(spending.price(level)[frames].mean()) for level in levels]
+    affordable = int((np.cumsum(spending.missing(levels, [])[frames]) <= _SHARE * spending.budget).sum())
+    count = int(np.clip(affordable, _FEWEST + unknowns, _USUAL + unknowns))
+    counts = [min(count + int(prices[-1] / price), max(_CHEAP_FRAMES, count)) for price in prices[:-1]]
+    forces = takewhile(lambda level: config.allows_forces(level) and spending.force_ratios.get(level) == 1, levels)
+    wanted = {level: frames[:own] for level, own in zip(levels, [*counts, count], strict=True)}
+    helpful = forces_help(labels.frames, config.property)
+    spending.buy(wanted, list(forces) * helpful, FEWEST_HELD_OUT * prices[-1])
