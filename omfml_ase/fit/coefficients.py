@@ -117,7 +117,7 @@ def _lasso(predictions: Array, labels: Array, signs: Array, freedom: int, alpha:
         # The dual problem is least squares in a box. A coefficient is zero unless its dual is on the box.
         dual = lsq_linear(root * penalty, root @ overlap, bounds=(-1, 1), method="bvls")
         coefficients = root.T @ (root @ (overlap - penalty * dual.x)) * (dual.active_mask != 0)
-        left = max(freedom - np.count_nonzero(coefficients), 1e-3)
+        left = max(freedom - int(np.count_nonzero(coefficients)), 1e-3)
         scored.append((np.linalg.norm(labels - predictions @ coefficients) / left, coefficients))
     return min(scored, key=lambda pair: pair[0])[1]
 

@@ -10,12 +10,10 @@ from omfml_ase.fit.levels import Fit, Levels
 from omfml_ase.fit.likelihood import Settings, span_of
 from omfml_ase.fit.search import Search
 from omfml_ase.fit.submodels import SharedKernel, SubModel, signs_of, stacked, submodels_of
-from omfml_ase.term import Term
 from qc_gen.base.frames import Array
 from qc_gen.base.progress import progress
 
 _HELD_ROWS = 1024  # Residuals of so many rows, or of an eighth of a larger matrix, cost little beside its factor.
-_REACH_FRAMES = 1024
 
 
 def mfml(levels: Levels, search: Search, fit: CoefficientFit | None, validation: HeldOut | None) -> Fit:
@@ -35,11 +33,13 @@ def mfml(levels: Levels, search: Search, fit: CoefficientFit | None, validation:
         else:
             predictions, optimism = kernel.predict(submodels, validation.frames), 1.0
         coefficients, shift, residuals = _combine(levels, fit, submodels, predictions, validation)
+        if fit and len(scored):
+            residuals = np.hypot(residuals, _leak(kernel, submodels, coefficients)[kernel.blocks[scored]])
         errors = replace(validation, residuals=optimism * residuals.reshape(validation.residuals.shape))
         stage, blocks = kernel.collapse(submodels, coefficients), levels.blocks[levels.frames_of(stacked(submodels)[0])]
         stage.references += shift
         stage.variance = calibrated_variance(settings, stage.term.centres, blocks, errors)
-        stage.reach = _reach(stage.term, blocks)
+        stage.reach = reach(stage.term, blocks)
     owners = levels.observations.owners
     records: list[dict[str, str | int | float]] = [
         {"level": own.level, "frames": len(np.unique(owners[own.rows])), "sign": own.sign, "coefficient": beta}
@@ -122,9 +122,15 @@ def _combine(
     return *optimized(fit, levels, submodels, predictions, design, labels), residuals
 
 
-def _reach(term: Term, blocks: Array) -> float | None:
-    """Among different molecules the reach is set by their spread, which a sample shows in far less memory."""
-    if term.centres.uniform:
-        return reach(term, blocks)
-    some = np.arange(0, len(blocks), 1 + len(blocks) // _REACH_FRAMES)
-    return reach(Term(term.covariance, term.centres.take(some), term.weights[some]), blocks[some])
+def _leak(kernel: SharedKernel, submodels: list[SubModel], coefficients: Array) -> Array:
+    """For each block, the part of the combined held-out prediction that may come from the block's own labels.
+
+    Leaving a block out moves a sub-model's mean away from its labels. Where little can be learned, large coefficients
+    read the labels back from that, and the residuals vanish though no new frame is predicted any better.
+    """
+    leak = np.zeros(kernel.blocks.max() + 1)
+    for own, coefficient in zip(submodels, coefficients, strict=True):
+        values = own.rows < kernel.observations.value_count
+        sums = np.bincount(kernel.blocks[own.rows[values]], np.nan_to_num(own.residuals[values]), len(leak))
+        leak += coefficient * sums / values.sum()
+    return leak

@@ -148,3 +148,23 @@ def test_every_fit_mends_a_level_with_the_wrong_scale(coefficients):
     data = Dataset.read(frames)
     plain, optimized = fitted(data), fitted(data, "omfml", coefficients=coefficients)
     assert evaluate(optimized, test).summary()["mae"] < evaluate(plain, test).summary()["mae"] / 2
+
+
+@pytest.mark.parametrize("coefficients", ["ridge", "ols"])
+def test_labels_that_cannot_be_learned_get_no_small_announced_error(coefficients):
+    frames = rattled("H2O", 40)
+    for index, (atoms, noise) in enumerate(zip(frames, np.random.default_rng(0).normal(size=40), strict=True)):
+        atoms.info.update({"energy@low": noise} | ({"energy@high": 1.1 * noise} if index < 20 else {}))
+    fixed = {**FIXED, "sigma": 100.0, "regularization": 1.0}
+    error = train(frames, method="omfml", coefficients=coefficients, **fixed).info["error"]
+    assert 0.5 < error / values(frames[:20]).std() < 1.5
+
+
+def test_the_announced_error_is_right_on_average():
+    """That of one training set scatters by a factor of two, since a few remote frames carry most of it."""
+    test, errors = labelled("H2CO", {"high": 300}, seed=99), []
+    for seed in range(12):
+        model = fitted(labelled("H2CO", {"low": 80, "high": 40}, seed=seed), "omfml")
+        errors.append((model.info["error"], evaluate(model, test).summary()["mae"]))
+    announced, measured = np.mean(errors, axis=0)
+    assert announced == pytest.approx(measured, rel=0.2)
