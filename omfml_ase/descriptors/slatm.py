@@ -43,12 +43,13 @@ class Slatm(Descriptor):
 
     def features(self, frames: Frames) -> Array:
         pairs, triples, length = self._layout
-        features = np.zeros((len(frames), length))
+        features = np.empty((len(frames), length), order="F")  # Distances read it by feature, so this saves a copy.
         kinds, charges = np.searchsorted(self.elements, frames.numbers), frames.numbers.astype(float)
 
         def fill(span: slice) -> None:
-            offsets = frames.offsets[span.start : span.stop + 1]
-            _spectra(features[span], offsets, kinds, charges, frames.positions, pairs, triples)
+            offsets, rows = frames.offsets[span.start : span.stop + 1], np.zeros(features[span].shape)
+            _spectra(rows, offsets, kinds, charges, frames.positions, pairs, triples)
+            features[span] = rows
 
         run_all(fill, spans(len(frames), 64))
         return features
