@@ -82,7 +82,7 @@ def learning_curves(
     if set(methods) & set(PAPER_METHODS):
         setup = Setup(data, seed=seed, **options)
         fit = coefficient_fit(coefficients or ("ridge" if validation is None else "ols"))
-        scorer = Scorer(setup, setup.held_out(test), validation and setup.held_out(validation), fit)
+        scorer = Scorer(setup, setup.held_out(test), None if validation is None else setup.held_out(validation), fit)
         _add_shared(curves, scorer, drawn, methods, starts or data.levels[:-1], len(validation or ()))
     if "cokriging" in methods:
         _add_cokriging(curves, data, test, drawn, starts or data.levels[:1], seed, options)
@@ -178,6 +178,10 @@ def _kernels(
     for settings, starts in groups.values():
         names = dict.fromkeys(METHOD_NAMES[method] for own in starts.values() for method in own)
         curves.notes.append(f"Kernel of {', '.join(names)}: {describe_kernel(settings.record())}.")
+    if any(settings.point for settings, _ in groups.values()):
+        curves.notes.append(
+            "What was left open of a kernel was chosen once, from all training labels, for every point."
+        )
     return list(groups.values())
 
 
@@ -214,7 +218,7 @@ def _remarks(curves: Curves, data: Dataset, others: Mapping[str, Dataset | None]
     known = set(_geometries(data.frames))
     for role, other in others.items():
         if other and (shared := sum(geometry in known for geometry in _geometries(other.frames))):
-            yield f"{shared} of the {role} frames are training frames too, which flatters the fit to them."
+            yield f"The training data holds {shared} of the {role} frames too, which flatters the fit to them."
     if any(np.isnan(point.seconds) for point in curves.points):
         yield "Curves against CPU time need each level's cost. State it with omfml import --cost or --force-cost."
 

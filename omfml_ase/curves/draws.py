@@ -84,8 +84,8 @@ class Scorer:
         predictions = kernel.predict([own for submodels in models for own in submodels], self.frames)
         columns = np.split(predictions, np.cumsum([len(submodels) for submodels in models])[:-1], axis=1)
         return [
-            self._error(method, kernel, *parts)
-            for sample, *parts in zip(samples, hierarchies, models, scored, columns, strict=True)
+            self._error(method, kernel, levels, submodels, rows, own)
+            for sample, levels, submodels, rows, own in zip(samples, hierarchies, models, scored, columns, strict=True)
             for method in sample.methods
         ]
 

@@ -52,10 +52,10 @@ def _figure(curves: Curves, position: Callable[[Point], float], xlabel: str, bas
 
 
 def _line(axes: Any, x: list[float], points: list[Point], style: dict[str, str]) -> Any:
-    """The mean over the draws, in a band between their quartiles."""
-    errors = 1000 * np.array([point.errors for point in points])
-    axes.fill_between(x, *np.quantile(errors, (0.25, 0.75), axis=1), color=style["color"], alpha=0.13, linewidth=0)
-    return axes.plot(x, errors.mean(axis=1), **style)[0]
+    """The mean over the draws, in a band of its standard error."""
+    means, bands = 1000 * np.array([[point.mae, point.spread / len(point.errors) ** 0.5] for point in points]).T
+    axes.fill_between(x, means - bands, means + bands, color=style["color"], alpha=0.15, linewidth=0)
+    return axes.plot(x, means, **style)[0]
 
 
 def _scales(axes: Any, base: int) -> None:

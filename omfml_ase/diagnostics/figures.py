@@ -14,6 +14,7 @@ from omfml_ase.summary import milli
 from qc_gen.base.frames import Array
 
 _GREY = COLORS[-1]
+_GAPS = {"hspace": 0.08, "wspace": 0.05}
 
 
 @styled
@@ -26,7 +27,7 @@ def parity_figure(model: Model, evaluation: Evaluation) -> Figure:
         origin = origin + np.mean(evaluation.values - origin)
         name = f"relative {name}"
     panels = [(name, model.unit, evaluation.values - origin, prediction.values - origin, summary["mae"])]
-    if evaluation.forces is not None:
+    if evaluation.forces is not None and prediction.forces is not None:
         panels.append(("force", "eV/Å", evaluation.forces, prediction.forces, summary["force_mae"]))
     figure, (row,) = new_figure(1, len(panels), panel=(3.4, 3.2), squeeze=False)
     for axes, (name, unit, reference, predicted, mae) in zip(row, panels, strict=True):
@@ -59,9 +60,9 @@ def levels_figure(model: Model, hierarchy: Hierarchy) -> Figure:
     """Each cheaper level against the target, both centred."""
     count = len(hierarchy.comparisons)
     columns = 2 if count == 4 else min(count, 3)
-    figure, grid = new_figure(-(-count // columns), columns, panel=(2.7, 2.9), squeeze=False)
+    figure, grid = new_figure(-(-count // columns), columns, panel=(2.8, 3.1), squeeze=False, gridspec_kw=_GAPS)
     for axes, own in zip(grid.flat, hierarchy.comparisons, strict=False):
-        text = f"$r$ = {own.correlation:.4f}\nMean difference {own.mean_difference:+.4g} {model.unit}"
+        text = f"$r$ = ${own.correlation:.4f}$\nMean difference {_signed(own.mean_difference, '.4g')} {model.unit}"
         _scatter(axes, own.target_values, own.values, text if np.isfinite(own.correlation) else "Too few shared frames")
         axes.set_xlabel(literal(f"{model.target}, centred ({model.unit})"))
         axes.set_ylabel(literal(f"{own.level}, centred ({model.unit})"))
@@ -91,7 +92,7 @@ def coefficient_figure(model: Model) -> Figure:
     for row, column in cells:
         value = grid[row, column]
         color = "white" if abs(value) > 0.6 * limit else "black"
-        axes.text(column + 0.5, row + 0.5, f"{value:+.2f}", ha="center", va="center", color=color, fontsize=8)
+        axes.text(column + 0.5, row + 0.5, _signed(value, ".2f"), ha="center", va="center", color=color, fontsize=8)
     slanted = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if key == "on" else {}
     axes.set_xticks(np.arange(len(columns)) + 0.5, [literal(str(own)) for own in columns], **slanted)
     axes.set_yticks(np.arange(len(rows)) + 0.5, [literal(own) for own in rows])
@@ -121,6 +122,11 @@ def omission_figure(model: Model, hierarchy: Hierarchy) -> Figure:
         row[1].set_xlabel("CPU time saved (s)")
         row[1].margins(x=0.22)
     return figure
+
+
+def _signed(value: float, format: str) -> str:
+    """With the minus sign that the axes have."""
+    return f"{value:+{format}}".replace("-", "\N{MINUS SIGN}")
 
 
 def _scatter(axes: Any, x: Array, y: Array, text: str) -> None:

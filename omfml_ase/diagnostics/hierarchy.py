@@ -102,7 +102,8 @@ def study_hierarchy(
         data = data.select(counts, forces=forces, seed=seed)
     else:
         data = Dataset.read(data, model.property, counts, forces=forces, seed=seed)
-    cheaper, notes = data.levels[:-1], []
+    cheaper = data.levels[:-1]
+    notes: list[str] = []
     seconds = sum(label_seconds(data, level) for level in data.levels)
     if not cheaper:
         return Hierarchy([], [], model.info["error"], evaluate(model, test).summary()["mae"], seconds, notes)

@@ -101,7 +101,7 @@ def test_validation_labels_count_towards_the_time_of_omfml_alone(frames, test):
 
 def test_test_frames_among_the_training_frames_are_pointed_out(frames):
     notes = learning_curves(frames, frames[:6], sizes=[4], draws=1, **FIXED).notes
-    assert any(note.startswith("6 of the test frames are training frames") for note in notes)
+    assert any(note.startswith("The training data holds 6 of the test frames") for note in notes)
 
 
 @pytest.mark.parametrize(

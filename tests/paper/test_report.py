@@ -91,7 +91,7 @@ def test_the_coefficient_grid_has_each_submodel_in_its_cell(frames):
     counts, levels = ([own.get_text() for own in labels] for labels in (axes.get_xticklabels(), axes.get_yticklabels()))
     cells = {(levels[int(y)], counts[int(x)]): own.get_text() for own in axes.texts for x, y in [own.get_position()]}
     plus, minus = [("low", "48"), ("mid", "24"), ("high", "12")], [("low", "24"), ("mid", "12")]
-    assert cells == dict.fromkeys(plus, "+1.00") | dict.fromkeys(minus, "-1.00")
+    assert cells == dict.fromkeys(plus, "+1.00") | dict.fromkeys(minus, "\N{MINUS SIGN}1.00")
 
 
 def test_the_report_stands_alone_and_users_text_stays_text(frames, tmp_path):
