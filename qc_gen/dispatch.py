@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future
 from functools import partial
 from itertools import count
@@ -65,11 +65,13 @@ class Dispatcher:
         self._running: dict[Future[list[Result]], list[Chain]] = {}
         self._finished: SimpleQueue[Future[list[Result]]] = SimpleQueue()
 
-    def results(self) -> Iterator[list[Result]]:
-        """Yield results as they come. A frame's cheaper levels never come after its dearer ones."""
+    def results(self) -> Generator[list[Result], None, None]:
+        """Yield [] once the first tasks are submitted, then results as they come, a frame's cheapest first."""
         shown, asked, window = 0.0, -np.inf, 0
         with progress("Labelling", 1.0) as advance:
             try:
+                self._fill(self._phases[0].window())
+                yield []
                 while self._phases:
                     if time.monotonic() > asked + POLL_SECONDS:
                         asked, window = time.monotonic(), self._phases[0].window()

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -107,6 +107,7 @@ def generate(
     executor: Executor | None = None,
     shard: str | tuple[int, int] | None = None,
     retry_failed: bool = False,
+    keep_jumps: bool = False,
     check: bool = True,
 ) -> Summary:
     """Compute the labels that the store at `output` lacks. Frames that fail are recorded there, and raise nothing.
@@ -133,6 +134,8 @@ def generate(
         ``I/N``: compute only one of N equal parts, for a later `merge`.
     retry_failed
         Try again what did not converge or timed out. Crashes are always tried again.
+    keep_jumps
+        Let training use the labels that jump against the neighbouring levels.
     check
         Refuse implausible geometries, and warn of frames in which the molecule has reacted.
     """
@@ -152,7 +155,7 @@ def generate(
         wanted, rank = _ask(extension, requests, order, shard)
         groups = missing_groups(extension.contents, wanted, retry_failed)
         done, seconds = _run(store, extension, groups, rank, machines)
-        report = describe(flag_jumps(store), wanted)
+        report = describe(flag_jumps(store, keep_jumps), wanted)
     others = len(extension.contents.frames) - len(given)
     return Summary(done, sum(level.failed for level in report.values()), seconds, report, others)
 
@@ -177,14 +180,15 @@ def _run(store: Store, extension: Extension, groups: list[Group], rank: Array, m
     """Check, then write the plan, then compute. Give the number of new labels and their CPU seconds."""
     contents = extension.contents
     with new_run() as run, ExitStack() as stack:
-        prepare = _on_this_machine if machines.scheduler is None and machines.executor is None else _on_executor
-        dispatcher = prepare(stack, run, contents, groups, rank, machines) if groups else None
+        batches: Iterator[list[Result]] = iter(())
+        if groups:
+            prepare = _on_this_machine if machines.scheduler is None and machines.executor is None else _on_executor
+            batches = stack.enter_context(closing(prepare(stack, run, contents, groups, rank, machines).results()))
+            next(batches)  # the workers start while the frames are written
         with store.writing() as writer:
             writer.add_frames(extension.new, extension.keys)
             writer.set_plan(contents)
-        if dispatcher is None:
-            return 0, 0.0
-        return _record(store, contents, stack.enter_context(closing(dispatcher.results())))
+        return _record(store, contents, batches)
 
 
 def _on_executor(
@@ -202,14 +206,15 @@ def _on_executor(
 def _on_this_machine(
     stack: ExitStack, run: str, contents: Contents, groups: list[Group], rank: Array, machines: Machines
 ) -> Dispatcher:
-    (free_memory, scratch), memory = room(), machines.job_bytes
+    free_memory, scratch = room()
+    memory = machines.job_bytes and min(machines.job_bytes, free_memory)
     workers = machines.workers or max(1, available_cores() // (machines.threads or 1))
     workers = max(1, min(workers, int(free_memory // (memory or PROCESS_BYTES))))
     only_xtb = all(job[0][0] in XTB for group in groups for job in group.chain)
     early = min(workers, free_memory // 2**29, sum(len(group.indices) for group in groups))
     pool.start(early, f"qc_gen.engine.{'xtb' if only_xtb else 'calculation'}")
     resolve_levels(contents, groups, run)
-    check_room(contents, groups, min(memory or free_memory, free_memory), scratch)
+    check_room(contents, groups, memory or free_memory, scratch)
     work, phases = Work(contents, groups, rank), []
     for share in shares(work.needs, workers, free_memory, scratch):
         limits = Limits(

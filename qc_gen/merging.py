@@ -40,10 +40,10 @@ def extended(store: Store, frames: Frames) -> Extension:
     return Extension(contents, rows, added, [keys[index] for index in new])
 
 
-def flag_jumps(store: Store) -> Contents:
-    """Bring the store's list of jumps up to date, and give its contents."""
+def flag_jumps(store: Store, keep: bool = False) -> Contents:
+    """Bring the store's list of jumps up to date, or empty it to `keep` all labels, and give its contents."""
     contents = store.contents()
-    if (jumps := find_jumps(contents)) != contents.jumps:
+    if (jumps := [] if keep else find_jumps(contents)) != contents.jumps:
         with store.writing() as writer:
             writer.set_jumps(jumps)
     return replace(contents, jumps=jumps)

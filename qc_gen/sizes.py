@@ -24,7 +24,7 @@ def needs(frames: Frames, level: Level, settings: dict[str, Any], forces: bool) 
     """Memory counts the arrays that PySCF cannot split into blocks. Times only order jobs and seed an estimate."""
     atoms = frames.sizes.astype(float)
     if level.method == "xtb":
-        return Needs(5e-4 + 1e-4 * atoms**2, PROCESS_BYTES + 4e3 * atoms**2, 0 * atoms, 0 * atoms)
+        return Needs(1e-4 + 2e-5 * atoms**2, PROCESS_BYTES + 4e3 * atoms**2, 0 * atoms, 0 * atoms)
     n, ecp, frozen = (_total(frames, settings, key) for key in ("functions", "ecp_electrons", "frozen_orbitals"))
     filled = (np.add.reduceat(frames.numbers, frames.offsets[:-1], dtype=int) - frames.charges - ecp) / 2
     o, v = (filled - frozen).clip(0), (n - filled).clip(0)

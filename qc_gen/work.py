@@ -13,6 +13,9 @@ from qc_gen.jobs import Job, Requests
 from qc_gen.levels import Level
 from qc_gen.sizes import Needs, needs
 
+# Very short frames run with their neighbours in the store, for about this long, so that a commit rewrites few pages.
+NEIGHBOUR_SECONDS = 0.1
+
 # (level, property) -> which of the store's frames
 Masks = dict[tuple[str, str], Array]
 
@@ -115,7 +118,8 @@ class Work:
         sizes = [len(group.indices) for group in self._groups]
         kinds, starts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum([0, *sizes])
         states = [(group.frames.charges, group.frames.multiplicities) for group in self._groups]
-        order = np.lexsort([self._rank[indices.clip(0)], -guesses, indices >= 0])
+        neighbours = np.maximum(1, NEIGHBOUR_SECONDS / guesses).astype(int)
+        order = np.lexsort([self._rank[indices.clip(0) // neighbours * neighbours], -guesses, indices >= 0])
         for place in order if chosen is None else order[chosen[order]]:
             kind = int(kinds[place])
             group, row = self._groups[kind], place - starts[kind]

@@ -41,6 +41,7 @@ store_option = click.option("-o", "--output", type=OUTPUT_FILE, required=True, h
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
 @click.option("--shard", metavar="I/N", help="Compute one of N equal parts, for a later `omfml merge`.")
 @click.option("--retry-failed", is_flag=True, help="Try again the frames that did not converge or timed out.")
+@click.option("--keep-jumps", is_flag=True, help="Let training use labels that jump against the neighbouring levels.")
 @check_option
 @store_option
 def generate_command(**options: Any) -> None:
@@ -91,7 +92,8 @@ def _print_status(levels: dict[str, LevelStatus]) -> None:
         if level.jumps:
             click.echo(
                 f"{name} jumps by up to {max(jump.size for jump in level.jumps):.2f} eV against its neighbouring level "
-                f"on {_frames(sorted({jump.frame for jump in level.jumps}))}. These labels are kept out of training."
+                f"on {_frames(sorted({jump.frame for jump in level.jumps}))}. These labels are kept out of training; "
+                "`omfml generate` with --keep-jumps lets them in."
             )
 
 

@@ -254,8 +254,11 @@ class Writer:
 
     def add_frames(self, frames: Frames, keys: Iterable[str]) -> None:
         """Append frames with their `info`, which holds no labels."""
+        if not len(frames):
+            return
         from ase.db.core import now
 
+        self._connection.execute("PRAGMA cache_size = -65536")  # the index of keys is filled in random order
         first = self._connection.execute("SELECT count(*) FROM systems").fetchone()[0] + 1
         numbers, positions, time = frames.numbers.astype("<i4"), frames.positions.astype("<f8"), now()
         masses = np.add.reduceat(atomic_masses[numbers], frames.offsets[:-1]).tolist()

@@ -15,6 +15,11 @@ from qc_gen.levels import Level
 MEMORY_MARGIN = 0.8
 
 
+def run_at_once(jobs: list[Job], threads: int, memory: int | None, seconds: float) -> Iterator[list[Result | None]]:
+    """The results of `run` in one message, since a message for each costs as much as a small job."""
+    yield list(run(jobs, threads, memory, seconds, announce=False))
+
+
 def run(jobs: list[Job], threads: int, memory: int | None, seconds: float, announce: bool) -> Iterator[Result | None]:
     """Yield the results of `jobs` in order, starting none after `seconds`. With `announce`, None precedes each job."""
     usable = int(MEMORY_MARGIN * (memory or _share(threads)))

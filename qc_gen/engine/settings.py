@@ -14,6 +14,8 @@ from qc_gen.jobs import Job
 from qc_gen.levels import CORRELATED, XTB, Level
 
 LAST_XTB_ELEMENT = 86
+_WITH_D = re.compile(r"_(D3?|3C)$")
+_FITTING_BASIS = re.compile(r"fit|cabs|[-_](opt)?ri$")
 _COMMON_METHODS = ("hf", *CORRELATED, "pbe", "pbe0", "b3lyp", "cam-b3lyp", "wb97x", "r2scan", "b3lyp-d3bj", *XTB)
 
 
@@ -33,6 +35,8 @@ def _xtb_settings(level: Level, numbers: list[int]) -> dict[str, Any]:
 def _pyscf_settings(level: Level, names: tuple[str, ...], numbers: list[int]) -> dict[str, Any]:
     import pyscf
 
+    if _FITTING_BASIS.search(level.basis):
+        raise InputError(f"{level.basis} is an auxiliary basis. Name the orbital basis, with ~df for density fitting.")
     method: dict[str, Any] = {"cartesian": level.cart, "density_fitting": level.df, "conv": level.conv}
     if level.functional != "hf":
         method |= _functional(level, names)
@@ -62,6 +66,11 @@ def _functional(level: Level, names: tuple[str, ...]) -> dict[str, Any]:
     if re.search(r"b2(gp|k|t)?-?plyp|xyg|dsd|-dh|qidh|pwpb", name):
         raise InputError(
             f"{level.functional} is a double hybrid, whose MP2 part PySCF would leave out. Choose another."
+        )
+    codes = {code for code, _ in parts}
+    if not correction[1] and any(libxc.XC_CODES[each] in codes for each in libxc.XC_CODES if _WITH_D.search(each)):
+        raise InputError(
+            f"{level.functional} includes a dispersion term, which PySCF would leave out. Try wb97x-d3bj or b97m-d3bj."
         )
     if libxc.needs_laplacian(name):
         raise InputError(f"{level.functional} needs the density's Laplacian, which PySCF lacks. Choose another.")

@@ -23,6 +23,8 @@ MAX_FRAMES = 1_000_000
 MAX_CONFORMERS = 100
 MAX_KELVIN = 20_000.0
 FRAMES_PER_WALKER = 32
+# A file with more structures is a trajectory, whose frames are not to be replaced by xTB's unless that is asked for.
+MAX_STARTS = 19
 # `farthest` chooses its frames from this many times as many thermal ones.
 OVERSAMPLING = 4
 
@@ -60,8 +62,8 @@ def sample_frames(
         ``broad``: xTB dynamics at 1 to 2 times the temperature, with torsions at 3 times, so that later dynamics at
         the temperature stays inside the data. ``md``: the Boltzmann distribution. ``wigner``: harmonic, with zero-point
         motion. ``path``: around a reaction path through the structures. ``pick``: some of the given frames.
-        ``relax``: each molecule at its xTB minimum. By default a list of molecules is relaxed, more structures than
-        `n` or a range of them are picked from, and anything else starts ``broad`` runs.
+        ``relax``: each molecule at its xTB minimum. By default a list of molecules is relaxed, 20 or more
+        structures, more than `n` or a range of them are picked from, and anything else starts ``broad`` runs.
     pick
         ``farthest`` keeps the most varied frames. A trajectory also takes ``random`` and ``first``; by default its
         frames are evenly spaced.
@@ -96,12 +98,10 @@ def _check(n: int | None, temperature: float, method: str | None) -> None:
 
 def _default_method(source: Frames | list[Entry], n: int | None, selection: Selection) -> str:
     if isinstance(source, list):
-        return (
-            "relax"
-            if len(source) > 1 or (n is None and source[0].where.startswith(("line", "rec", "item")))
-            else "broad"
-        )
-    return "pick" if len(source) > 1 and (len(source) > (n or 0) or selection.frames != Selection().frames) else "broad"
+        listed = source[0].where.startswith(("line", "rec", "item"))
+        return "relax" if len(source) > 1 or (n is None and listed) else "broad"
+    ranged = selection.frames != Selection().frames
+    return "pick" if len(source) > 1 and (len(source) > min(n or 0, MAX_STARTS) or ranged) else "broad"
 
 
 def _embed_all(entries: list[Entry], seed: int) -> Frames:
@@ -116,7 +116,10 @@ def _embed_all(entries: list[Entry], seed: int) -> Frames:
 
 def _pick(frames: Frames, count: int, pick: str | None, seed: int) -> Frames:
     if count > len(frames):
-        raise InputError(f"{count} frames are asked for, but only {len(frames)} are there. Lower -n or the stride.")
+        raise InputError(
+            f"{count} frames are asked for, but only {len(frames)} are there. Lower -n or the stride, or give "
+            "--method broad to start thermal runs from them."
+        )
     evenly = np.arange(count) * len(frames) // count
     return frames.take(np.sort(ranking(frames, pick, seed, count)[:count]) if pick else evenly)
 
@@ -170,7 +173,7 @@ def _relax(source: Frames | list[Entry], count: int, seed: int, state: tuple, wo
     walks = walk(walkers, len(walkers), workers, stop_early=False) if walkers else []
     for (where, _), each in zip(starts, walks, strict=True):
         if each.cause:
-            report(f"Skipped {where}: {each.cause}.")
+            report(f"Skipped {where}: {each.cause.rstrip('.')}.")
     if not (parts := [_frames(walker, each) for walker, each in zip(walkers, walks, strict=True) if not each.cause]):
         raise InputError("None of the molecules could be used. The warnings say why.")
     return Frames.concatenate(parts)

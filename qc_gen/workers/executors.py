@@ -1,5 +1,6 @@
 """Where tasks run: threads of this process, a Dask cluster, or the caller's executor. All are one code path."""
 
+import math
 import os
 import shutil
 import signal
@@ -11,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from qc_gen.base.errors import InputError, import_extra
-from qc_gen.base.resources import available_memory
+from qc_gen.base.resources import available_cores, available_memory
 from qc_gen.workers import pool
 from qc_gen.workers.process import scratch_root
 
@@ -60,9 +61,21 @@ class Remote:
         return max(QUEUED_TASKS, 2 * sum(self._client.nthreads().values()) if self._client else 0)
 
     def room(self) -> tuple[float, float]:
-        """The `room` of the largest machine, unbounded while none is known."""
-        rooms = self._client.run(room, on_error="ignore").values() if self._client else []
-        return max(rooms, default=(float("inf"), float("inf")))
+        """The `room` of the largest machine, unbounded while none is known. One that lacks this package is refused."""
+        answers = {}
+        if self._client:
+            try:
+                self._client.run_on_scheduler(available_cores)
+            except ImportError as error:
+                answers["The scheduler"] = error
+            answers |= self._client.run(room, on_error="return")
+        for who, answer in answers.items():
+            # Dask's workers end when they cannot read a task, and the run would wait for ever.
+            if isinstance(answer, ImportError | InputError):
+                raise InputError(
+                    f"{who} cannot run jobs ({answer}). Every machine needs omfml-ase and a scratch folder."
+                )
+        return max((each for each in answers.values() if isinstance(each, tuple)), default=(math.inf, math.inf))
 
     @property
     def connected(self) -> bool:
@@ -83,6 +96,7 @@ def remote_executor(run: str, scheduler: str | None, executor: Any) -> Iterator[
         if scheduler is not None:
             distributed = import_extra("distributed", "dask")
             try:
+                distributed.comm.resolve_address(scheduler)  # a client with a malformed one cannot be closed
                 executor = stack.enter_context(distributed.Client(scheduler, timeout=15, set_as_default=False))
             except (OSError, ValueError) as error:
                 raise InputError(

@@ -19,6 +19,8 @@ from typing import Any
 
 import psutil
 
+from qc_gen.base.errors import InputError
+
 RECYCLE_BYTES = 2**30
 RECYCLE_SECONDS = 3600
 
@@ -32,7 +34,10 @@ class Crashed(ChildProcessError):
 
 def scratch_root() -> Path:
     """The folder in which each worker has a private one."""
-    return Path(os.environ.get("PYSCF_TMPDIR") or tempfile.gettempdir()).resolve()
+    root = Path(os.environ.get("PYSCF_TMPDIR") or tempfile.gettempdir()).resolve()
+    if not root.is_dir():
+        raise InputError(f"The scratch folder {root} does not exist. Create it, or change PYSCF_TMPDIR.")
+    return root
 
 
 def remove_abandoned_scratch() -> None:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 from qc_gen.base.errors import InputError
 from qc_gen.jobs import Job, Result, unanswered
@@ -49,7 +50,7 @@ def run_task(jobs: list[Job], limits: Limits, serial: int) -> list[Result]:
     results: list[Result] = []
     for attempt in range(1, ATTEMPTS + 1):
         try:
-            _follow(unanswered(jobs, len(results)), limits, results)
+            _follow(jobs, limits, results, closely=attempt > 1 or limits.timeout is not None)
         except TimeoutError:
             return results + _failed(jobs, results, f"timed out after {limits.timeout:g} s", final=True)
         except Crashed as crash:
@@ -62,10 +63,14 @@ def run_task(jobs: list[Job], limits: Limits, serial: int) -> list[Result]:
     return results
 
 
-def _follow(jobs: list[Job], limits: Limits, results: list[Result]) -> None:
+def _follow(jobs: list[Job], limits: Limits, results: list[Result], closely: bool) -> None:
+    """Append to `results`. Only a worker that is followed `closely` tells which job it crashed or hung in."""
+    arguments = jobs, limits.threads, limits.memory, RETURN_SECONDS
     with borrowed(limits.run, limits.threads) as worker:
-        timed = limits.timeout is not None
-        for item in worker.call("qc_gen.engine.labels:run", jobs, limits.threads, limits.memory, RETURN_SECONDS, timed):
+        if not closely:
+            results += chain.from_iterable(worker.call("qc_gen.engine.labels:run_at_once", *arguments))
+            return
+        for item in worker.call("qc_gen.engine.labels:run", *arguments, limits.timeout is not None):
             if item is not None:
                 results.append(item)
             elif limits.timeout is not None:  # a job begins

@@ -1,89 +1,26 @@
 """Failed frames, crashes, signals, a full disk, and a Dask cluster that loses workers."""
 
-import json
-import os
 import resource
 import signal
 import subprocess
-import sys
-import time
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import psutil
 import pytest
 from ase.io import write
 from ase.units import Hartree
-from generator.molecules import ENERGY_TOLERANCE, assert_same_labels, labelled, omfml, plain, rattled, tight
+from generator.bench import Bench, Run, gone, until, workers_of
+from generator.molecules import ENERGY_TOLERANCE, labelled, omfml, plain, rattled, tight
 from pyscf import cc, scf
 
 from qc_gen import generate, status
+from qc_gen.base.errors import InputError
 from qc_gen.base.store import Store
 
-LEVELS = ["gfn2-xtb", "hf/sto-3g:500", "mp2/6-31g:120"]
 SLOW = ["--level", "hf/sto-3g", "--level", "ccsd(t)/cc-pvdz"]
-
-
-class Bench:
-    """Processes of the command and of Dask, in one folder with a scratch folder of its own."""
-
-    def __init__(self, folder, stack):
-        self.folder, self.store, self.scratch, self._stack = folder, folder / "data.db", folder / "scratch", stack
-        self.scratch.mkdir()
-
-    def start(self, module, *arguments, **options):
-        code = f"from {module} import main; main()"
-        process = subprocess.Popen(
-            [sys.executable, "-c", code, *map(str, arguments)],
-            cwd=self.folder,
-            env=os.environ | {"PYSCF_TMPDIR": str(self.scratch), "DASK_TEMPORARY_DIRECTORY": str(self.folder)},
-            **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options,
-        )
-        self._stack.callback(process.communicate)
-        self._stack.callback(process.kill)
-        return process
-
-    def generate(self, frames, *options, **popen):
-        return self.start("omfml_ase.cli", "generate", frames, *options, "-o", self.store, **popen)
-
-    def scheduler(self):
-        file = self.folder / "scheduler.json"
-        options = ["--host", "127.0.0.1", "--port", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        process = self.start("dask.__main__", "scheduler", *options, "--scheduler-file", file)
-        until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
-        return process, json.loads(file.read_text())["address"]
-
-    def dask_worker(self, address, *options):
-        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        return self.start("dask.__main__", "worker", address, *local, *options)
-
-    def done(self):
-        return sum(level.done for level in status(self.store).values()) if self.store.exists() else 0
-
-    def wait_for_progress(self, process):
-        before = self.done()
-        until(lambda: self.done() > before or process.poll() is not None)
-
-
-def until(condition, seconds=120):
-    end = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < end
-        time.sleep(0.05)
-    return value
-
-
-def workers_of(process):
-    found = []
-    for child in psutil.Process(process.pid).children(recursive=True):
-        with suppress(psutil.Error):
-            found += [child] * ("qc_gen.workers.serve" in child.cmdline())
-    return found
-
-
-def gone(processes):
-    with suppress(psutil.NoSuchProcess):
-        return not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
 
 
 @pytest.fixture
@@ -94,33 +31,13 @@ def bench(tmp_path):
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    """The command's arguments for a run of a few seconds, and its labels."""
-    folder = tmp_path_factory.mktemp("undisturbed")
-    write(folder / "frames.xyz", rattled("H2O", 600))
-    arguments = [folder / "frames.xyz", *(f"--level={level}" for level in LEVELS), "--forces=mp2/6-31g", "--workers=2"]
-    return arguments, labelled(folder, folder / "frames.xyz", LEVELS, forces=["mp2/6-31g"])
+    return Run(tmp_path_factory.mktemp("undisturbed"), 400, 300, 60)
 
 
 @pytest.fixture
 def benzene(tmp_path):
     write(tmp_path / "benzene.xyz", rattled("C6H6"))
     return tmp_path / "benzene.xyz"
-
-
-def assert_nested(store):
-    contents = Store(store).contents()
-    cheap, middle, top = (contents.has(level.partition(":")[0], "energy") for level in LEVELS)
-    assert (cheap >= middle).all()
-    assert (middle >= top).all()
-
-
-def assert_resumes(bench, arguments, expected):
-    """The run ends with the undisturbed labels, and computes exactly those that were missing."""
-    missing = 600 + 500 + 2 * 120 - bench.done()
-    output = bench.generate(*arguments, stdout=subprocess.PIPE, text=True).stdout.read()
-    assert f"Computed {missing} labels" in output
-    assert_same_labels(Store(bench.store).frames(), expected)
-    until(lambda: not list(bench.scratch.iterdir()))
 
 
 def test_an_unconverged_frame_is_recorded_and_the_rest_go_on(tmp_path):
@@ -131,6 +48,13 @@ def test_an_unconverged_frame_is_recorded_and_the_rest_go_on(tmp_path):
     assert list(np.isnan(Store(tmp_path / "data.db").frames().info["energy@mp2/sto-3g~cycles2"])) == [False, True]
     again = [generate(*arguments[1:4:2], arguments[-1], retry_failed=flag) for flag in (False, True)]
     assert [(summary.failed, summary.seconds > 0) for summary in again] == [(1, False), (1, True)]
+
+
+def test_no_triples_on_unconverged_amplitudes(tmp_path):
+    """Symmetry fixes the orbitals of H2 in a minimal basis, so its SCF needs no cycles. Its amplitudes do."""
+    summary = generate(rattled("H2"), ["ccsd(t)/sto-3g~cycles2~conv13"], tmp_path / "data.db")
+    assert [level.done for level in summary.levels.values()] == [1, 1, 0, 0]
+    assert "CCSD did not converge" in next(iter(summary.levels["ccsd(t)/sto-3g~cycles2~conv13"].failures))
 
 
 def test_sturdier_settings_rescue_a_frame(tmp_path):
@@ -181,50 +105,37 @@ def test_a_signal_leaves_no_process_and_no_scratch(bench, benzene, number):
 
 def test_sigkill_of_parents_and_workers_at_random_moments(bench, undisturbed):
     rng = np.random.default_rng(0)
-    for attempt in range(7):
-        process = bench.generate(*undisturbed[0])
-        until(lambda process=process: workers_of(process) or process.poll() is not None)
-        if attempt % 2:
-            bench.wait_for_progress(process)
-        for target in (lambda process=process: workers_of(process)[:1], lambda process=process: [process]):
-            time.sleep(rng.uniform(0, 0.4))
-            with suppress(psutil.Error):
-                for victim in target():
-                    victim.kill()
-        process.wait()
-        if bench.store.exists():
-            assert_nested(bench.store)
-    assert_resumes(bench, *undisturbed)
+    assert bench.kill_parents(undisturbed, rng.uniform(0, [1.5, 0.2, 1.5, 0.2]))
+    bench.kill_workers(undisturbed, rng.uniform(0, 0.2, 2))
+    assert bench.resume(undisturbed) == 0
 
 
 def test_a_full_disk(bench, undisturbed):
-    for size in (20_000, 470_000):
-
-        def limit(size=size):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
-
-        process = bench.generate(*undisturbed[0], preexec_fn=limit, stderr=subprocess.PIPE, text=True)
-        message = process.stderr.read()
-        assert "disk may be full" in message
-        assert "Traceback" not in message
-        assert process.wait() == 1
-    assert_nested(bench.store)
-    assert_resumes(bench, *undisturbed)
+    for size in (20_000, 330_000):
+        limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
+        bench.assert_stopped_by_the_disk(undisturbed, preexec_fn=limit)
+    assert bench.store.exists()
+    assert bench.resume(undisturbed) > 0
 
 
 def test_dask_workers_that_are_killed_fail_no_frame(bench, undisturbed):
-    _, address = bench.scheduler()
-    process, rng = bench.generate(*undisturbed[0], "--scheduler", address), np.random.default_rng(0)
-    for _ in range(6):  # Dask gives up on a task after three
-        worker = bench.dask_worker(address, "--no-nanny", "--nthreads=1")
-        until(lambda worker=worker: workers_of(worker) or process.poll() is not None)
-        children = workers_of(worker)
-        time.sleep(rng.uniform(0, 1.2))
-        worker.kill()
-        until(lambda children=children: gone(children))
-    bench.dask_worker(address, "--no-nanny", "--nthreads=2")
-    assert process.wait(120) == 0
-    assert_resumes(bench, *undisturbed)
+    # Dask gives up on a task after three.
+    assert bench.kill_dask_workers(undisturbed, np.random.default_rng(0).uniform(0, 0.6, 5)) == 5
+    assert bench.resume(undisturbed) == 0
+
+
+def test_a_worker_with_another_pyscf_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("qc_gen.generation.programs", lambda: "pyscf 2.2")
+    with ThreadPoolExecutor(1) as executor, pytest.raises(InputError, match="same versions"):
+        generate(rattled("H2"), ["hf/sto-3g"], tmp_path / "data.db", executor=executor)
+
+
+def test_a_cluster_without_the_package_is_refused(bench, monkeypatch):
+    (bench.folder / "other").mkdir()
+    (bench.folder / "other" / "qc_gen.py").write_text("raise ModuleNotFoundError('no qc_gen')")
+    monkeypatch.setenv("PYTHONPATH", str(bench.folder / "other"))
+    with pytest.raises(InputError, match="needs omfml-ase"):
+        generate(rattled("H2"), ["gfn2-xtb"], bench.store, scheduler=bench.scheduler()[1])
 
 
 def test_timeouts_threads_and_stopping_on_a_default_dask_worker(bench, benzene):

@@ -1,8 +1,10 @@
 """Nesting, resuming, extending and merging."""
 
+import asyncio
 import json
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +15,9 @@ from generator.molecules import assert_same_labels, labelled, omfml, rattled
 from qc_gen import generate, merge, status
 from qc_gen.base.errors import InputError
 from qc_gen.base.store import Store
+from qc_gen.placement import shares
+from qc_gen.sampling import SamplingWarning
+from qc_gen.sizes import Needs
 
 FRAMES = rattled("H2O", 12)
 LEVELS = {"gfn2-xtb": 10, "hf/sto-3g": 6, "mp2/6-31g": 3}
@@ -49,8 +54,9 @@ def test_only_what_is_missing_is_computed(tmp_path):
     generate(FRAMES, LEVELS, path)
     before = Store(path).frames()
     write(tmp_path / "rounded.xyz", FRAMES[::-1])
-    assert generate(tmp_path / "rounded.xyz", LEVELS, path, seed=7).done == 0
-    assert generate(FRAMES, {"gfn2-xtb": 2, "hf/6-31g": 2}, path).done == 0
+    assert generate(tmp_path / "rounded.xyz", LEVELS, path, seed=7).seconds == 0
+    assert generate(FRAMES, {"gfn2-xtb": 2, "hf/6-31g": 2}, path).seconds == 0
+    assert generate(FRAMES[:5], {"gfn2-xtb": []}, path).others == 7
     more = [*FRAMES, *rattled("H2O", 4, seed=1)]
     assert generate(more, {"gfn2-xtb": 16, "hf/sto-3g": 8, "mp2/6-31g": 4}, path, seed=3).done == 6 + 2 + 1 + 1
     cheap, middle, top = sets(path)
@@ -61,6 +67,33 @@ def test_only_what_is_missing_is_computed(tmp_path):
     assert np.array_equal(after.positions[: len(before.positions)], before.positions)
     for key, values in before.info.items():
         assert np.array_equal(after.info[key][:12][~np.isnan(values)], values[~np.isnan(values)])
+
+
+def test_frames_that_have_reacted_are_reported_before_they_are_labelled(tmp_path):
+    broken = FRAMES[0].copy()
+    broken.set_distance(0, 1, 2.0, fix=0)
+    with warnings.catch_warnings(action="error"):
+        with pytest.raises(SamplingWarning, match=r"In 1 of 4 frames, starting with the 3rd"):
+            generate([*FRAMES[:2], broken, FRAMES[2]], ["gfn2-xtb"], tmp_path / "data.db")
+        assert not list(tmp_path.iterdir())
+        generate(FRAMES, ["gfn2-xtb"], tmp_path / "data.db")
+
+
+def test_large_jobs_get_threads_and_small_ones_all_workers():
+    def split(seconds, memory, functions):
+        needs = Needs(np.array(seconds), np.array(memory), np.zeros(len(seconds)), np.array(functions))
+        return [(share.chosen.sum(), *share[1:]) for share in shares(needs, 16, 64, 1e9)]
+
+    assert split([1] * 100, [1] * 100, [50] * 100) == [(100, 16, 1)]
+    assert split([9] * 20 + [1] * 80, [13] * 20 + [1] * 80, [300] * 20 + [50] * 80) == [(20, 4, 4), (80, 16, 1)]
+    assert split([900] * 2 + [1] * 98, [2] * 100, [200] * 100) == [(2, 2, 8), (98, 16, 1)]
+    assert split([1] * 2, [1] * 2, [50] * 2) == [(2, 2, 1)]
+
+
+def test_jobs_that_need_different_room_all_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("qc_gen.generation.room", lambda: (400_500_000, 10**10))
+    frames = labelled(tmp_path, [*FRAMES[:3], *rattled("CH3OH", 2)], ["hf/6-31g"], workers=2)
+    assert frames.has("energy@hf/6-31g").all()
 
 
 def test_a_level_added_later_goes_to_frames_that_have_the_others(tmp_path):
@@ -129,7 +162,20 @@ def test_the_commands(tmp_path):
         "mp2/sto-3g": 2,
         "ccsd/sto-3g": 2,
     }
+    assert omfml("export", tmp_path / "data.db", "-o", tmp_path / "data.xyz").exit_code == 0
+    assert sum("energy@ccsd/sto-3g" in atoms.info for atoms in read(tmp_path / "data.xyz", ":")) == 2
     assert np.array_equal(read(tmp_path / "data.db", 3).positions, read(tmp_path / "frames.xyz", 3).positions)
+
+
+def test_it_runs_inside_an_event_loop_and_outside_the_main_thread(tmp_path):
+    """As in a notebook, and in a server."""
+
+    async def cell():
+        return generate(FRAMES, ["gfn2-xtb"], tmp_path / "a.db").done
+
+    assert asyncio.run(cell()) == len(FRAMES)
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(generate, FRAMES, ["gfn2-xtb"], tmp_path / "b.db").result().done == len(FRAMES)
 
 
 def test_a_script_needs_no_main_guard(tmp_path):

@@ -48,6 +48,8 @@ def test_another_scf_solution_is_reported_and_left_out(tmp_path, frames):
         "energy@mp2/6-31g",
     }
     assert np.isnan(kept.arrays["forces@mp2/6-31g"]).any(axis=1).sum() == 3
+    generate(frames, LEVELS, store.path, keep_jumps=True)
+    assert store.frames().has("energy@mp2/6-31g").all()
 
 
 def test_another_root_is_reported(tmp_path, frames):

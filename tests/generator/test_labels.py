@@ -45,6 +45,21 @@ def test_coupled_cluster_and_the_levels_under_it(tmp_path, atoms, settings):
 
 
 @pytest.mark.parametrize(
+    ("settings", "options", "tolerance"),
+    [("", {}, ENERGY_TOLERANCE), ("~conv13", {}, 5e-8), ("", {"threads": 3}, ENERGY_TOLERANCE)],
+    ids=["single precision", "double precision", "by PySCF's solver"],
+)
+def test_each_way_to_closed_shell_coupled_cluster_with_large_amplitudes(tmp_path, settings, options, tolerance):
+    atoms = Atoms("CO", [[0, 0, 0], [0.2, 0.3, 1.4]])
+    info = labelled(tmp_path, atoms, [f"ccsd(t)/6-31g{settings}"], **options).info
+    solver = scf.RHF(plain(atoms, "6-31g")).run(conv_tol=1e-13, conv_tol_grad=1e-8, max_cycle=200)
+    ccsd = cc.CCSD(solver, frozen=2).run(conv_tol=1e-12, conv_tol_normt=1e-9, max_cycle=200)
+    assert np.abs(ccsd.t1).max() > 0.1
+    close(info[f"energy@ccsd/6-31g{settings}"], ccsd.e_tot * Hartree, tolerance)
+    close(info[f"energy@ccsd(t)/6-31g{settings}"], (ccsd.e_tot + ccsd.ccsd_t()) * Hartree, tolerance)
+
+
+@pytest.mark.parametrize(
     ("atoms", "level"),
     [
         (WATER, "b3lyp/6-31g"),
@@ -54,6 +69,7 @@ def test_coupled_cluster_and_the_levels_under_it(tmp_path, atoms, settings):
         (AMINO, "wb97x/6-31g~grid1"),
         (WATER, "hse06/6-31g~grid1"),
         (WATER, "hf-d3bj/6-31g~grid1"),
+        (WATER, "b97-3c/def2-mtzvp~grid1"),
     ],
 )
 def test_density_functionals(tmp_path, atoms, level):
@@ -77,6 +93,8 @@ def test_def2_brings_its_core_potential_and_the_frozen_core_counts_it(tmp_path):
         (rattled("HCl")[0], "lanl2dz", {"Cl": "lanl2dz"}),
         (WATER, "ccecp-cc-pvdz", "ccecp"),
         (Atoms("Xe"), "aug-cc-pvdz-pp", "cc-pvdz-pp"),
+        (HI, "def2-mtzvp", {"I": "def2-svp"}),
+        (Atoms("Zn"), "cc-pwcvdz-pp", "cc-pvdz-pp"),
         (HI, "def2-sv(p)", {"I": "def2-svp"}),
         (WATER, "6-31g(d,p)", None),
         (WATER, "sto-2g", None),
@@ -114,7 +132,7 @@ def test_xtb(tmp_path, atoms):
         (AMINO, "r2scan-d4/6-31g~grid0"),
         (AMINO, "pbe/6-31g~grid0~df"),
         (WATER, "tda-cam-b3lyp/sto-3g"),
-        (WATER, "td-pbe/sto-3g"),
+        (WATER, "td-pbe-d3bj/sto-3g"),
         (AMINO, "gfn2-xtb"),
     ],
 )
@@ -168,11 +186,12 @@ def test_eom_ccsd(tmp_path):
     close(info["oscillator_strength@eom-ccsd/6-31g"], states.oscillator_strength()[0])
 
 
-def test_an_unstable_reference_is_a_recorded_failure(tmp_path):
+@pytest.mark.parametrize("level", ["td-hf/6-31g", "td-hf/6-31g~df"])
+def test_an_unstable_reference_is_a_recorded_failure(tmp_path, level):
     """The closed-shell SCF of singlet O2 is above its complex solution, so A - B is not positive."""
-    summary = generate(molecule("O2"), ["td-hf/6-31g"], tmp_path / "data.db", properties=["excitation"])
-    assert "unstable" in next(iter(summary.levels["td-hf/6-31g"].failures))
-    assert "excitation@td-hf/6-31g" not in Store(tmp_path / "data.db").frames().info
+    summary = generate(molecule("O2"), [level], tmp_path / "data.db", properties=["excitation"])
+    assert "unstable" in next(iter(summary.levels[level].failures))
+    assert f"excitation@{level}" not in Store(tmp_path / "data.db").frames().info
 
 
 @pytest.mark.parametrize("atoms", [WATER, AMINO])

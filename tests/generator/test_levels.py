@@ -66,6 +66,10 @@ def test_every_setting_is_part_of_the_identity():
         (WATER, ["1/sto-3g"], {}, "Unknown method"),
         (WATER, ["b2plyp/sto-3g"], {}, "b2plyp"),
         (WATER, ["wb97x-d/sto-3g"], {}, "wb97x-d3bj"),
+        (WATER, ["wb97xd/sto-3g"], {}, "dispersion term"),
+        (WATER, ["b97-d/sto-3g"], {}, "dispersion term"),
+        (WATER, ["hf/cc-pvdz-ri"], {}, "auxiliary"),
+        (Atoms("Xe"), ["hf/cc-pvtz-dk"], {}, "no core"),
         (WATER, ["pbe-d3/sto-3g"], {}, "d3bj"),
         (WATER, ["lda-d3bj/sto-3g"], {}, "dispersion"),
         (WATER, ["hf/sto-3g"], {"properties": ["hommo"]}, "Did you mean 'homo'"),
@@ -79,6 +83,7 @@ def test_every_setting_is_part_of_the_identity():
         (WATER, ["tda-hf/sto-3g"], {"charge": 1}, "open shells"),
         (WATER, ["hf/sto-3g"], {"multiplicity": 2}, "10 electrons"),
         (WATER, ["hf/sto-3g"], {"workers": 0}, "workers is 0"),
+        (WATER, ["hf/sto-3g"], {"scheduler": "tpc://127.0.0.1"}, "Cannot reach"),
         (WATER, ["hf/sto-3g"], {"shard": "3/2"}, "shard"),
         (WATER, ["hf/sto-3g"], {"memory": 0.01}, "GB of memory"),
         (rattled("C60"), ["ccsd(t)/cc-pv5z"], {}, "GB of memory"),
@@ -97,6 +102,12 @@ def test_a_job_too_large_for_the_scratch_disk(tmp_path, monkeypatch):
     monkeypatch.setattr("qc_gen.generation.room", lambda: (2**33, 10**6))
     with pytest.raises(InputError, match="scratch space"):
         generate(rattled("C6H6"), ["ccsd/cc-pvdz"], tmp_path / "data.db")
+
+
+def test_a_missing_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYSCF_TMPDIR", str(tmp_path / "missing"))
+    with pytest.raises(InputError, match="PYSCF_TMPDIR"):
+        generate(WATER, ["hf/sto-3g"], tmp_path / "data.db")
 
 
 def test_a_level_whose_meaning_has_changed_is_not_mixed_in(tmp_path):

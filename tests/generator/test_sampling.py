@@ -109,12 +109,16 @@ def test_frames_of_a_trajectory(tmp_path):
     assert picked("-n", 4) == [0, 5, 10, 15]
     assert picked("--start", 2, "--stride", 6) == [2, 8, 14]
     assert 13 in picked("-n", 2, "--pick", "farthest")
+    with pytest.raises(InputError, match="only 20"):
+        sample(tmp_path / "md.xyz", 21)
 
 
-@pytest.mark.parametrize("suffix", [".smi", ".sdf"])
+@pytest.mark.parametrize("suffix", [".smi", ".csv", ".sdf"])
 def test_a_list_is_relaxed_keeps_its_names_and_skips_a_bad_molecule(tmp_path, suffix):
     molecules = {"007": "CO", "bad one": "C(F)(F)(F)(F)F", "the ion": "[NH4+]"}
     blocks = [f"{smiles} {name}\n" for name, smiles in molecules.items()]
+    if suffix == ".csv":
+        blocks = ["ID,mass,SMILES\n", *(f"{name},1,{smiles}\n" for name, smiles in molecules.items())]
     if suffix == ".sdf":
         tables = [Chem.MolToMolBlock(Chem.MolFromSmiles(smiles, sanitize=False)) for smiles in molecules.values()]
         blocks = [f"{name}{table}$$$$\n" for name, table in zip(molecules, tables, strict=True)]

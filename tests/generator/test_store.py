@@ -46,7 +46,19 @@ def test_every_released_format_is_read_and_extended(tmp_path, version):
     for key in ("energy@hf/sto-3g", "atomization@mp2/sto-3g"):
         np.testing.assert_allclose(frames.info[key], new.info[key], rtol=0, atol=1e-5)
     np.testing.assert_allclose(frames.arrays["forces@hf/sto-3g"], new.arrays["forces@hf/sto-3g"], atol=1e-4)
-    assert generate(FRAMES, ["hf/sto-3g", "mp2/sto-3g"], old.path).done == 2
+    assert generate(FRAMES, ["hf/sto-3g", "mp2/sto-3g"], old.path).done == 1
+
+
+def test_the_format_does_not_change_unannounced(path):
+    def layout(file):
+        with closing(sqlite3.connect(file)) as connection:
+            tables = connection.execute("SELECT sql FROM sqlite_master WHERE name LIKE 'omfml%'").fetchall()
+        contents = Store(file).contents()
+        settings = {level: {**each, "program": None} for level, each in contents.levels.items()}
+        return tables, Store(file).identities(), list(contents.frames.info), list(contents.wanted), settings
+
+    make_fixture(path.with_name("new.db"))
+    assert layout(path.with_name("new.db")) == layout(path)
 
 
 def test_ase_reads_it_and_may_tag_rows(path):
@@ -93,6 +105,19 @@ def test_a_second_writer_is_refused_and_a_stale_lock_file_is_no_obstacle(path):
     for stale in (f"{path.name}.lock", f".{path.name}.writer"):
         path.with_name(stale).touch()
     assert generate(FRAMES, ["gfn2-xtb"], path).done == 3
+
+
+def test_the_journal_of_a_deleted_store_is_not_played_into_a_new_one(path):
+    journal = path.with_name(f"{path.name}-journal")
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.executescript("PRAGMA cache_size = 1; BEGIN; UPDATE systems SET data = zeroblob(99999)")
+        left_by_a_kill = journal.read_bytes()
+    path.unlink()
+    journal.write_bytes(left_by_a_kill)
+    path.with_name(f".0123abcd-{path.name}").write_text("half a store")
+    generate(FRAMES, ["gfn2-xtb"], path)
+    assert list(status(path)) == ["gfn2-xtb"]
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_file_system_without_locks_gets_a_remedy(path, monkeypatch):
