@@ -93,6 +93,11 @@ class Covariance:
         return 3 if self.pooling == "dipole" else 1
 
     @property
+    def copies(self) -> int:
+        """The size of the permutation group."""
+        return 1 if self.permutations is None else len(self.permutations)
+
+    @property
     def identity(self) -> str:
         """Its descriptor and kernel, as text that another fit can compare."""
         return f"{self.kernel.name} {getattr(self.descriptor, 'inner', self.descriptor)}"
@@ -142,8 +147,7 @@ class Gram:
         """The (frames, fixed frames) matrix, times the width on each side. `lower` fills just the lower triangle."""
         covariance, width = self.covariance, self.covariance.width
         out = np.zeros((len(frames) * width, self.size))
-        copies = 1 if covariance.permutations is None else len(covariance.permutations)
-        sites_per_frame = len(features) / len(frames) / 4 if covariance.descriptor.local else copies
+        sites_per_frame = len(features) / len(frames) / 4 if covariance.descriptor.local else covariance.copies
 
         def fill(rows: slice) -> None:
             part = frames.take(np.arange(rows.start, rows.stop))

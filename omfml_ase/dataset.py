@@ -12,6 +12,7 @@ from omfml_ase.blocks import held_out_blocks
 from qc_gen.base.counts import LevelCounts, level_counts
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import STATE
 from qc_gen.base.read import FrameSource, as_frames
 
 MAX_LEVELS = 32
@@ -71,7 +72,10 @@ class Dataset:
                 raise InputError(f"forces@{level} must have three numbers per atom. Correct or remove the key.")
         extensive = property in EXTENSIVE or property in frames.extensive
         data = cls(frames, property, values, gradients, extensive, held_out_blocks(frames))
-        return data.select(levels or data._order(), forces=forces, seed=seed)
+        data = data.select(levels or data._order(), forces=forces, seed=seed)
+        for level in data.forces:
+            _check_forces(frames, f"{property}@{level}", values[level], gradients[level])
+        return data
 
     @classmethod
     def from_arrays(
@@ -222,6 +226,16 @@ def _property(frames: Frames, name: str | None) -> str:
     if "energy" not in known and len(known) > 1:
         raise InputError(f"The data has several properties: {', '.join(known)}. Choose one with --property.")
     return "energy" if "energy" in known else known[0]
+
+
+def _check_forces(frames: Frames, key: str, values: Array, forces: Array) -> None:
+    from omfml_ase.importing.forces import check_forces
+
+    level, state = key.partition("@")[2], {name: frames.info[name] for name in STATE if name in frames.info}
+    try:
+        check_forces(replace(frames, info={**state, f"energy@{level}": values}, arrays={f"forces@{level}": forces}))
+    except InputError as error:
+        raise InputError(f"{error} Bring them in with omfml import, or train with --no-forces.") from None
 
 
 def nested_draw(masks: dict[str, Array], counts: dict[str, int | None], seed: int) -> dict[str, Array]:

@@ -46,7 +46,7 @@ class Kernel:
             tile *= -1.0 if self.manhattan else -0.5
             return [np.exp(tile, out=tile)] * (derivatives + 1)
         np.abs(tile, out=tile)  # Rounding leaves some squares just below zero.
-        distance = np.sqrt(tile)
+        distance = np.sqrt(tile, out=tile if self.order == 1 and derivatives < 2 else None)
         decay = np.negative(distance)
         np.exp(decay, out=decay)
         distance *= decay
@@ -117,7 +117,7 @@ class Manhattan:
 
     def __init__(self, points: Array) -> None:
         self.table = np.ascontiguousarray(points.T)
-        self.norms = np.linalg.norm(points, 1, axis=1)
+        self.norms = np.array([np.abs(point).sum() for point in points])  # Row by row, so that nothing is copied.
 
     def lift(self, queries: Array) -> Array:
         """Queries (rows, features) in the form that `tile` takes."""

@@ -1,5 +1,6 @@
 """Tiles of work on all cores. NumPy, BLAS and the compiled loops release the interpreter lock."""
 
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,11 @@ _thread = threading.local()
 def spans(count: int, step: int) -> list[slice]:
     """Consecutive slices of at most `step` that cover ``range(count)``."""
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def even_spans(count: int, parts: float) -> list[slice]:
+    """About `parts` slices that cover ``range(count)``, so many that the cores get equal shares."""
+    return spans(count, math.ceil(count / (1 if parts < 0.5 else _cores() * math.ceil(parts / _cores()))))
 
 
 def run_all(

@@ -43,7 +43,7 @@ def write_csv(file: TextIO, served: Served, property: str) -> None:
         copies, info = max(len(chunk.residues), 1), chunk.frames.info
         if stamps is None:
             stamps = [key for key in ("time_fs" if "time_fs" in info else "time", "name") if key in info]
-            writer.writerow(map(_as_text, ["frame", *_headings(property, prediction, chunk.residues), *stamps]))
+            writer.writerow(map(as_text, ["frame", *_headings(property, prediction, chunk.residues), *stamps]))
         frames = chunk.indices[::copies].tolist()
         fields = [field for field in (prediction.values, prediction.uncertainty) if field is not None]
         numbers = np.hstack([field.reshape(len(frames), -1) for field in fields]).T.tolist()
@@ -59,10 +59,10 @@ def _headings(property: str, prediction: Prediction, residues: Sequence[str]) ->
 
 
 def _cells(column: Array) -> list[Any]:
-    return ["" if value is None or value != value else _as_text(value) for value in column.tolist()]
+    return ["" if value is None or value != value else as_text(value) for value in column.tolist()]
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 

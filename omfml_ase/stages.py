@@ -9,7 +9,7 @@ import numpy as np
 from omfml_ase.covariance import TILE_ROWS
 from omfml_ase.descriptors.base import Descriptor, SmoothDescriptor
 from omfml_ase.descriptors.hinted import HINT, Hinted
-from omfml_ase.parallel import run_all, spans
+from omfml_ase.parallel import even_spans, run_all
 from omfml_ase.term import Term
 from omfml_ase.variance import Variance
 from qc_gen.base.frames import Array, Frames
@@ -107,9 +107,8 @@ class Expanded:
 
     def __call__(self, frames: Frames, forces: bool = False, uncertainty: bool = False) -> Prediction:
         """The sum of the terms, without baseline and given labels, on all cores. Values are (frames * width,)."""
-        step = TILE_ROWS
-        if any(descriptor.local for descriptor, _ in self._by_descriptor):
-            step = max(1, min(4 * TILE_ROWS * len(frames) // len(frames.numbers), TILE_ROWS))
+        rows = len(frames.numbers) // 2 if any(descriptor.local for descriptor, _ in self._by_descriptor) else 0
+        parts = even_spans(len(frames), max(rows, len(frames)) / (3 * TILE_ROWS))
         for stage, _ in self.parts:
             _ = stage.term.expansions, uncertainty and stage.variance and stage.variance.gram  # Before threads start.
 
@@ -118,7 +117,7 @@ class Expanded:
                 return self.batch(frames.take(np.arange(span.start, span.stop)), forces, uncertainty)
 
         with progress("Predicting", len(frames)) as advance:
-            batches = run_all(work, spans(len(frames), step), lambda span: advance(span.stop - span.start))
+            batches = run_all(work, parts, lambda span: advance(span.stop - span.start))
         columns: list[Any] = list(zip(*(vars(batch).values() for batch in batches), strict=True))
         columns = [None if column[0] is None else np.concatenate(column) for column in columns]
         return Prediction(*columns)

@@ -17,6 +17,7 @@ from omfml_ase.domain import Domain
 from omfml_ase.evaluation import reference_labels
 from omfml_ase.fit.calibration import HeldOut, rescaled
 from omfml_ase.fit.candidates import Candidate, candidates, default_descriptors
+from omfml_ase.fit.capacity import MIN_LIMIT
 from omfml_ase.fit.coefficients import coefficient_fit
 from omfml_ase.fit.cokriging import cokriging
 from omfml_ase.fit.levels import Fit, Levels
@@ -49,6 +50,7 @@ def train(
     forces: bool | Iterable[str] = True,
     symmetry: bool | None = None,
     pooling: str | None = None,
+    exact_limit: int | None = None,
     seed: int = 0,
     like: Model | None = None,
 ) -> Model:
@@ -68,10 +70,14 @@ def train(
         Frames with target-level labels. `omfml` fits its coefficients on them; all methods take their error from them.
     coefficients
         How `omfml` fits: `ols` (the default with `validation`), `ridge` (the default without), `lasso`, or a norm's p.
+        `ridge:ALPHA` and `lasso:ALPHA` fix the penalty.
     symmetry
         Whether to sum the kernel over one molecule's symmetric atom orders. On, except for `coulomb`.
     pooling
         `sum` or `average` over atoms. By default an extensive property is summed, and any other is averaged.
+    exact_limit
+        The most labels (values and force components) of a level that are solved exactly. Conjugate gradients add
+        the rest. By default 20,000, or fewer where memory is short.
     like
         An earlier model of such data. Each level keeps its descriptor and kernel, and the search starts from there.
     """
@@ -89,7 +95,7 @@ def train(
         data = data.select(levels, forces=forces, seed=seed)
     if method == "krr":
         data = data.select([data.target])
-    setup = Setup(data, descriptor, kernel, sigma, regularization, symmetry, pooling, seed)
+    setup = Setup(data, descriptor, kernel, sigma, regularization, symmetry, pooling, seed, exact_limit)
     if like is not None:
         setup.search.earlier = like.info["kernels"]
     held = None if validation is None else setup.held_out(validation)
@@ -123,8 +129,9 @@ class Setup:
         symmetry: bool | None = None,
         pooling: str | None = None,
         seed: int = 0,
+        exact_limit: int | None = None,
     ) -> None:
-        _check(data, sigma, regularization)
+        _check(data, sigma, regularization, exact_limit)
         pooling, elements = _pooling(data, pooling), np.unique(data.frames.numbers).tolist()
         own_kernel = None if kernel is None else kernel_named(kernel)
         molecule = None
@@ -149,7 +156,7 @@ class Setup:
         self.charge, self.multiplicity = _state(data.frames)
         self.baseline = Baseline(elements, pooling)
         values = {level: self._neutral(data.frames, column) for level, column in data.values.items()}
-        self.levels = Levels(replace(data, values=values), self.baseline)
+        self.levels = Levels(replace(data, values=values), self.baseline, exact_limit)
         self.domain: Domain | None = None
         first = found[0].covariance.descriptor
         if molecule and molecule.group is not None and isinstance(first, PairDistances):
@@ -196,7 +203,9 @@ class Setup:
         return Model(data.property, self.baseline, stages, self.domain, self.charge, self.multiplicity, info)
 
 
-def _check(data: Dataset, sigma: float | None, regularization: float | None) -> None:
+def _check(data: Dataset, sigma: float | None, regularization: float | None, exact_limit: int | None) -> None:
+    if exact_limit is not None and exact_limit < MIN_LIMIT:
+        raise InputError(f"The exact limit is {exact_limit}. Give at least {MIN_LIMIT}, or leave it to be chosen.")
     if sigma is not None and not 0 < sigma < math.inf:
         raise InputError(f"The kernel width is {sigma}. Give a number above 0, or leave it to be chosen.")
     if regularization is not None and not 0 <= regularization < math.inf:

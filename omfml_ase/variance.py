@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from omfml_ase.covariance import Covariance, Gram
+from omfml_ase.kernels import Euclidean, Manhattan, lay_out
 from omfml_ase.parallel import spans
 from qc_gen.base.frames import Array, Frames
 
@@ -48,8 +49,26 @@ class Variance:
         """Kernel matrices with the anchors."""
         return Gram(self.covariance, self.anchors, self.covariance.descriptor.features(self.anchors))
 
+    @cached_property
+    def _layout(self) -> Euclidean | Manhattan:
+        """The anchors, one permutation after another. That is cheaper than permuting every query."""
+        covariance = self.covariance
+        points = covariance.sites(self.anchors, covariance.descriptor.features(self.anchors), images=True)[0].points
+        images = points.reshape(len(self.anchors), -1, points.shape[1]).swapaxes(0, 1)
+        return lay_out(images.reshape(points.shape), covariance.kernel)
+
+    def _cross(self, frames: Frames, features: Array) -> Array:
+        """The kernel matrix between the frames and the anchors."""
+        if self.covariance.permutations is None:
+            return self.gram(frames, features)
+        layout, size = self._layout, len(self.anchors)
+        lifted, total = layout.lift(features * self.covariance.factor), np.zeros((len(frames), size))
+        for span in spans(size * len(self.covariance.permutations), size):
+            total += self.covariance.kernel.profile(layout.tile(lifted, span))[0]
+        return total / len(self.covariance.permutations)
+
     def __call__(self, frames: Frames, features: Array) -> Array:
         """The variance at each frame; for a vector, the mean over its components."""
-        white = self.gram(frames, features) @ self.whitener.T
+        white = self._cross(frames, features) @ self.whitener.T
         left = prior_variance(self.covariance, frames, features) - np.vecdot(white, white)
         return self.floor + self.gain * np.maximum(left, 0.0).reshape(len(frames), -1).mean(axis=1)

@@ -19,7 +19,7 @@ _MODEL_OPTIONS = (
     click.option("--sigma", type=float, help="The kernel's width."),
     click.option("--regularization", type=float, help="Added to the kernel matrix's diagonal."),
     click.option("--validation", type=INPUT_FILE, help="Target-level frames for o-MFML's coefficients and the error."),
-    click.option("--coefficients", help="How omfml fits them: ols, ridge, lasso, or a norm's p from 1 to inf."),
+    click.option("--coefficients", help="How omfml fits them: ols, ridge[:ALPHA], lasso[:ALPHA], or a norm's p."),
     click.option("--forces", multiple=True, metavar="LEVEL", help="Use only these levels' forces. Default: all."),
     click.option("--no-forces", is_flag=True, help="Use no forces."),
     click.option("--symmetry/--no-symmetry", default=None, help="Sum over symmetric atom orders. On but for coulomb."),
@@ -46,6 +46,7 @@ def train_keywords(forces: tuple[str, ...], no_forces: bool, **options: Any) -> 
 @click.argument("data", type=INPUT_FILE)
 @click.option("--method", default="auto", help="auto (the default), cokriging, omfml, mfml or krr.")
 @model_options
+@click.option("--exact-limit", type=int, help="Labels per level beyond which the fit is iterative. Default: 20000.")
 @click.option("-o", "--output", type=OUTPUT_FILE, default="model.omfml", show_default=True, help="The model file.")
 def train_command(data: Path, output: Path, **options: Any) -> None:
     """Fit a model of the target level to a store or to labelled frames. What you leave out is chosen from the data."""

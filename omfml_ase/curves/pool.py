@@ -61,6 +61,9 @@ class _Block(Matrices):
     def __init__(self, matrix: Array, places: Array, is_gradient: Array) -> None:
         self._matrix, self.rows, self.is_gradient = matrix, places, is_gradient
 
+    def forecast(self, covariance: Covariance) -> str:
+        return f"{len(self.rows)} labels"
+
     def __call__(self, covariance: Covariance) -> Array:
         block = np.zeros((len(self.rows),) * 2)
 

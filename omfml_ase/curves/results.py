@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from omfml_ase.predictions import _as_text
+from omfml_ase.predictions import as_text
 from qc_gen.base.files import PathLike, writing_text
 from qc_gen.base.frames import Array
 
@@ -93,7 +93,7 @@ class Curves:
             for own in (point for points in self.lines().values() for point in points):
                 numbers = [own.samples, own.validation, own.seconds, own.mae, own.spread]
                 numbers += [*(own.counts.get(level, 0) for level in self.levels), *own.errors.tolist()]
-                writer.writerow([own.method, _as_text(own.baseline), *("" if np.isnan(x) else x for x in numbers)])
+                writer.writerow([own.method, as_text(own.baseline), *("" if np.isnan(x) else x for x in numbers)])
 
     def save(self, path: PathLike, format: str = "png") -> list[Path]:
         """Write the CSV file `path`, and beside it the figures, whose names begin as its does. Gives the paths."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from omfml_ase.covariance import Covariance, Gram, Sites
 from omfml_ase.descriptors.atomic import AtomCentred
-from omfml_ase.fit.matrix import check_memory
 from omfml_ase.fit.pair_blocks import place
 from omfml_ase.kernels import Euclidean
 from omfml_ase.parallel import run_all, spans
@@ -22,7 +21,6 @@ class AtomBlocks:
         self.frames, self.features, self.places = frames, features, places
         self.sloped = places[:, 1:].max(axis=1) >= 0
         part = frames.take(np.flatnonzero(self.sloped))
-        check_memory(places.max() + 1, besides=8 * len(part.numbers) * (places.shape[1] - 1) * descriptor.length)
         self.jacobians = descriptor.jacobian(part, places.shape[1] // 3)
         # For each element's atoms: the index of their Jacobian, or -1.
         index = np.where(self.sloped[frames.owners], np.cumsum(self.sloped[frames.owners]) - 1, -1)

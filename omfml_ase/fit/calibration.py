@@ -14,7 +14,7 @@ from qc_gen.base.frames import Array, Frames
 
 _ANCHORS, _ANCHOR_ATOMS = 256, 4000
 _FLAT = 0.3  # The share of a typical variance that does not depend on where the frame is.
-_PROBES = 256
+_PROBES, _REACH_FRAMES = 256, 1024
 
 
 @dataclass
@@ -46,7 +46,9 @@ def choose_held_out(blocks: Array, preferred: Array, budget: int, rng: np.random
 def calibrated_variance(settings: Settings, centres: Frames, blocks: Array, held: HeldOut) -> Variance:
     """A variance anchored on some of the `centres`, which lie in `blocks`, and scaled to the held-out errors."""
     covariance, width = settings.covariance, settings.covariance.width
-    chosen = np.random.default_rng(0).permutation(len(centres))[: _ANCHORS // width]
+    # Each image of an anchor costs a query as much as a centre does.
+    count = np.clip(4 * _ANCHORS // covariance.copies, _ANCHORS // 8, _ANCHORS // width)
+    chosen = np.random.default_rng(0).permutation(len(centres))[:count]
     if covariance.descriptor.local:
         chosen = chosen[: max(8, np.searchsorted(np.cumsum(centres.sizes[chosen]), _ANCHOR_ATOMS))]
     anchors, anchor_blocks = centres.take(chosen), np.repeat(blocks[chosen], width)
@@ -78,6 +80,9 @@ def reach(term: Term, blocks: Array) -> float | None:
     covariance, centres = term.covariance, term.centres
     if len(np.unique(blocks)) < 8:
         return None
+    # Fewer centres only lengthen the reach, which among so many is set by their spread.
+    some = np.arange(0, len(centres), 1 + len(centres) // _REACH_FRAMES)
+    centres, blocks = centres.take(some), blocks[some]
     features, power = covariance.descriptor.features(centres), 1 if covariance.kernel.manhattan else 2
     images, farthest = covariance.sites(centres, features, images=True), 0.0
     for kind, sites in covariance.sites(centres, features).items():

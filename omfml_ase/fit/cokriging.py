@@ -3,21 +3,18 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
 
 from omfml_ase.descriptors.hinted import HINT
 from omfml_ase.descriptors.pairs import PairDistances
-from omfml_ase.fit.calibration import calibrated_variance, choose_held_out, reach, rescaled
+from omfml_ase.fit.calibration import calibrated_variance, reach, rescaled
 from omfml_ase.fit.candidates import hinted
-from omfml_ase.fit.levels import Fit, Levels, jitter_notes
-from omfml_ase.fit.likelihood import Regression, Settings, span_of
-from omfml_ase.fit.matrix import Matrices
+from omfml_ase.fit.levels import Fit, Levels
+from omfml_ase.fit.likelihood import Settings, span_of
+from omfml_ase.fit.regression import Problem, solve_exactly, solve_large, usable
 from omfml_ase.fit.search import Search
-from omfml_ase.fit.solver import Factor, held_out_residuals
 from omfml_ase.stages import Expanded, Stage
 from qc_gen.base.frames import Array
 
-_CONFIDENCE = 0.99  # That a coefficient is not zero, for its level to be kept as a regressor.
 _TRUST = 32  # The levels' own errors, taken as independent, count for as much as this many target-level frames.
 
 
@@ -78,105 +75,48 @@ def _with_hints(levels: Levels, first: _Fitted, search: Search) -> Search:
 
 def _fit_level(levels: Levels, level: str, earlier: list[_Fitted], search: Search) -> _Fitted:
     observations, rows = levels.observations, levels.rows(level)
-    owners = observations.owners[rows]
-    on_target = ~np.isnan(levels.labels[levels.target][owners * observations.width])
-    held = choose_held_out(
-        levels.blocks[owners], on_target, max(1500, len(rows) // 8), np.random.default_rng(search.seed)
-    )
-    order = np.lexsort((owners, held))  # Residuals of the last rows are the cheapest.
-    rows, held = rows[order], held[order]
     labels, design = levels.labels[level][rows], observations.design(rows)
-    directions = span_of(design)[0]
-    design = design @ directions
-    regressors, stood_in = _regressors(levels, earlier, rows)
-    used = _usable(regressors, design, labels)
-    # A few stand-ins among true labels are outliers: they take no part in the choice, and count as noisy in the fit.
-    holes = stood_in[:, used].any(axis=1)
+    regressors, doubts = _regressors(levels, earlier, rows)
+    used = usable(regressors, design @ span_of(design)[0], labels)
+    holes = doubts[:, used].any(axis=1)
     holes &= holes.mean() <= 0.5 and len(np.unique(observations.owners[rows[~holes]])) >= 8
-    columns = np.hstack([design, regressors[:, used]])
-    settings = search(observations, rows[~holes], columns[~holes], labels[~holes], level)
-    matrices = Matrices(observations, rows, settings.covariance.descriptor)
-    more_noise = np.zeros(len(rows))
-    if holes.any():
-        whole = settings.factor(Matrices(observations, rows[~holes], settings.covariance.descriptor))
-        seen = span_of(columns[~holes])[0]
-        first = Regression(whole, columns[~holes] @ seen, labels[~holes])
-        errors = np.array([np.where(matrices.is_gradient, earlier[m].force_mse, earlier[m].mse) for m in used]).T
-        more_noise = (
-            (stood_in[:, used] * errors) @ (seen @ first.coefficients)[design.shape[1] :] ** 2 / first.amplitude
-        )
-    factor = settings.factor(matrices, more_noise)
-    regression, used = _pruned(factor, design, regressors, used, labels)
+    problem = Problem(rows, labels, design, regressors, doubts, holes, used)
+    whole = problem.take(~holes)
+    settings = search(observations, whole.rows, whole.columns, whole.labels, level)
+    if split := levels.split(whole.rows, settings.covariance, search.seed):
+        found = solve_large(levels, level, whole, settings, split)
+    else:
+        found = solve_exactly(levels, level, problem, settings, search.seed)
 
-    coefficients = np.zeros(len(earlier))
-    coefficients[used] = regression.coefficients[design.shape[1] :]
-    term = observations.term(settings.covariance, rows, regression.weights)
-    stage = Stage(level, directions @ regression.coefficients[: design.shape[1]], coefficients.tolist(), term)
+    term = observations.term(settings.covariance, found.centres, found.weights)
+    stage = Stage(level, found.references, found.coefficients.tolist(), term)
     residuals = np.full(len(observations.owners), np.nan)
-    residuals[rows[held]] = settings.optimism * _held_out(
-        factor, regression, held, levels.blocks[observations.owners[rows]]
-    )
-    notes = jitter_notes(factor.jitter, level)
-    del factor, matrices
-    scored = held & ~holes if (held & ~holes).any() else held
-    values, gradients = (
-        rows[scored & kind] for kind in (rows < observations.value_count, rows >= observations.value_count)
-    )
-    errors_at, blocks = levels.held_out(values, residuals[values]), levels.blocks[levels.frames_of(rows)]
+    residuals[found.held] = settings.optimism * found.residuals
+    scored = np.intersect1d(found.held, whole.rows)
+    scored = scored if len(scored) else np.sort(found.held)
+    values, gradients = scored[scored < observations.value_count], scored[scored >= observations.value_count]
+    errors_at, blocks = levels.held_out(values, residuals[values]), levels.blocks[levels.frames_of(found.centres)]
     stage.variance, stage.reach = calibrated_variance(settings, term.centres, blocks, errors_at), reach(term, blocks)
-    if missing := len(np.unique(observations.owners[rows[stood_in[:, used].any(axis=1)]])):
-        notes.append(f"{level}: cheaper levels' models stand in for their missing labels on {missing} frames.")
+    if missing := len(np.unique(observations.owners[rows[doubts[:, found.coefficients != 0].any(axis=1)]])):
+        found.notes.append(f"{level}: cheaper levels' models stand in for their missing labels on {missing} frames.")
     # Without forces of its own, a model's gradient errs by about its value's error over a tenth of an Angstrom.
     force_mse = float(np.mean(residuals[gradients] ** 2)) if len(gradients) else errors_at.mse / 0.1**2
-    return _Fitted(stage, settings, residuals, errors_at.mae, errors_at.mse, force_mse, notes)
+    return _Fitted(stage, settings, residuals, errors_at.mae, errors_at.mse, force_mse, found.notes)
 
 
 def _regressors(levels: Levels, earlier: list[_Fitted], rows: Array) -> tuple[Array, Array]:
-    """The earlier levels' labels (rows, levels), and a mask of the frames where their models had to stand in."""
+    """The earlier levels' labels (rows, levels), and their mean squared errors where their models stood in."""
     owners = levels.observations.owners[rows]
-    regressors, stood_in = np.empty((len(rows), len(earlier))), np.empty((len(rows), len(earlier)), dtype=bool)
+    regressors, doubts = np.zeros((2, len(rows), len(earlier)))
     for index, own in enumerate(earlier):
         regressors[:, index] = levels.labels[own.stage.level][rows]
-        stood_in[:, index] = missing = np.isin(owners, owners[np.isnan(regressors[:, index])])
+        missing = np.isin(owners, owners[np.isnan(regressors[:, index])])
         if missing.any():
             model = Expanded([fitted.stage for fitted in earlier[: index + 1]])
             regressors[missing, index] = levels.observations.predict(model, rows[missing])
-    return regressors, stood_in
-
-
-def _usable(regressors: Array, design: Array, labels: Array) -> list[int]:
-    """The regressors that are independent, and as many as the labels can carry: those most like the labels."""
-    both = np.column_stack([regressors, labels])
-    both -= design @ np.linalg.lstsq(design, both)[0]
-    norms = np.linalg.norm(both, axis=0)
-    both /= norms + 1e-300
-    used: list[int] = []
-    for index in np.argsort(-np.abs(both[:, -1] @ both[:, :-1]), kind="stable"):
-        independent = np.linalg.svd(both[:, [*used, index]], compute_uv=False)[-1] > 1e-5
-        if independent and norms[index] > 1e-9 and len(used) < (len(labels) - design.shape[1] - 1) // 3:
-            used.append(int(index))
-    return used
-
-
-def _pruned(
-    factor: Factor, design: Array, regressors: Array, used: list[int], labels: Array
-) -> tuple[Regression, list[int]]:
-    """The regression after dropping, weakest first, the levels whose coefficients could be chance."""
-    used = list(used)
-    while True:
-        regression = Regression(factor, np.hstack([design, regressors[:, used]]), labels)
-        significance = regression.significance[design.shape[1] :]
-        if not used or significance.min() > stdtrit(regression.freedom, _CONFIDENCE):
-            return regression, used
-        used.pop(int(significance.argmin()))
-
-
-def _held_out(factor: Factor, regression: Regression, held: Array, blocks: Array) -> Array:
-    """Residuals of the `held` rows, with the regression's coefficients fitted again without each block."""
-    inverse = factor.inverse_columns(np.flatnonzero(held))
-    # Not quite all of the projection goes, or a block that alone fixes a coefficient would be singular.
-    inverse -= regression.basis @ ((1 - 1e-5) * (regression.basis.T @ inverse))
-    return held_out_residuals(inverse, regression.white[:, None], blocks[held])[:, 0]
+            is_value = rows[missing] < levels.observations.value_count
+            doubts[missing, index] = np.where(is_value, own.mse, own.force_mse) + 1e-300
+    return regressors, doubts
 
 
 def _total_error(levels: Levels, parts: list[tuple[_Fitted, float]]) -> tuple[float, float]:

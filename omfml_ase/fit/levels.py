@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from omfml_ase.baseline import Baseline
+from omfml_ase.covariance import Covariance
 from omfml_ase.dataset import Dataset
 from omfml_ase.fit.calibration import HeldOut
+from omfml_ase.fit.capacity import exact_rows
+from omfml_ase.fit.large import Split
 from omfml_ase.fit.likelihood import Settings, span_of
 from omfml_ase.fit.observations import Observations
 from omfml_ase.stages import Stage
@@ -27,9 +30,9 @@ class Levels:
         Those open directions, each times the typical step between the two levels' references.
     """
 
-    def __init__(self, data: Dataset, baseline: Baseline) -> None:
+    def __init__(self, data: Dataset, baseline: Baseline, exact_limit: int | None = None) -> None:
         self.observations = observations = Observations(data.frames, baseline, bool(data.forces))
-        self.blocks, self.target = data.blocks, data.target
+        self.blocks, self.target, self.exact_limit = data.blocks, data.target, exact_limit
         self.labels: dict[str, Array] = {}
         self.references: dict[str, Array] = {}
         design = observations.design(np.arange(observations.value_count))
@@ -48,6 +51,19 @@ class Levels:
     def rows(self, level: str) -> Array:
         """The observations that a level has."""
         return np.flatnonzero(~np.isnan(self.labels[level]))
+
+    def split(self, rows: Array, covariance: Covariance, seed: int, singly: bool = False) -> Split | None:
+        """The core and the held-out rows of a fit that is too large to be exact; None for any other.
+
+        With `singly`, the target's frames are held out without their neighbours in time.
+        """
+        observations = self.observations
+        count = exact_rows(observations, rows, covariance, self.exact_limit)
+        if count == len(rows):
+            return None
+        on_target = ~np.isnan(self.labels[self.target][: observations.value_count : observations.width])
+        blocks = np.arange(len(self.blocks)) if singly else self.blocks
+        return Split.of(observations.owners[rows], blocks, on_target, count, seed)
 
     def frames_of(self, rows: Array) -> Array:
         """The frames that some observations belong to, in the order of a `Term` on them."""

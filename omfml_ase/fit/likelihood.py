@@ -1,5 +1,6 @@
 """Generalized least squares with a kernel model of the rest, and its restricted marginal likelihood."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,9 @@ from omfml_ase.covariance import Covariance
 from omfml_ase.fit.matrix import Matrices
 from omfml_ase.fit.solver import Factor
 from qc_gen.base.frames import Array
+from qc_gen.base.progress import progress
+
+_LONG_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,23 @@ class Settings:
             "kernel": covariance.kernel.name,
             "sigma": covariance.sigma,
             "class_widths": covariance.scales is not None,
-            "permutations": 1 if covariance.permutations is None else len(covariance.permutations),
+            "permutations": covariance.copies,
             "regularization": self.regularization,
             "force_regularization": self.force_regularization,
             "candidate": covariance.identity,
             "point": list(self.point),
         }
 
+    def noise(self, is_gradient: Array) -> Array:
+        """The regularization of each row."""
+        return np.where(is_gradient, self.force_regularization, self.regularization)
+
     def factor(self, matrices: Matrices, more_noise: Array | float = 0.0) -> Factor:
         """Build and factor the matrix."""
-        noise = np.where(matrices.is_gradient, self.force_regularization, self.regularization) + more_noise
-        return Factor(lambda: matrices(self.covariance), lambda _: noise)
+        noise = self.noise(matrices.is_gradient) + more_noise
+        long = len(noise) > _LONG_ROWS
+        with progress(f"Solving for {matrices.forecast(self.covariance)}", None) if long else nullcontext():
+            return Factor(lambda: matrices(self.covariance), lambda _: noise)
 
 
 class Regression:

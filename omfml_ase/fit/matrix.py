@@ -8,10 +8,9 @@ import numpy as np
 from omfml_ase.covariance import Covariance, Gram
 from omfml_ase.descriptors.base import Descriptor
 from omfml_ase.descriptors.pairs import PairDistances
+from omfml_ase.fit.capacity import check_memory, memory_needed, row_bytes, seconds_needed
 from omfml_ase.fit.observations import Observations
-from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array
-from qc_gen.base.resources import available_memory
 
 if TYPE_CHECKING:
     from omfml_ase.fit.atom_blocks import AtomBlocks
@@ -25,9 +24,8 @@ class Matrices:
         self.part, _, self.rows = observations.restrict(rows)
         self.descriptor = descriptor
         self.is_gradient = self.rows >= self.part.value_count
-        one = descriptor.features(self.part.frames.take([0]))
-        sites = len(self.part.frames.numbers if descriptor.local else self.part.frames)
-        check_memory(len(rows), besides=3 * one[0].nbytes * sites)
+        self.row_bytes = row_bytes(self.part, self.rows, descriptor)
+        check_memory(len(rows), self.row_bytes)
         self.features = descriptor.features(self.part.frames)
 
     def __call__(self, covariance: Covariance) -> Array:
@@ -38,6 +36,13 @@ class Matrices:
         in_order = np.array_equal(self.rows, np.arange(self.part.value_count))
         matrix = Gram(covariance, frames, self.features)(frames, self.features, lower=in_order)
         return matrix if in_order else matrix[np.ix_(self.rows, self.rows)]
+
+    def forecast(self, covariance: Covariance) -> str:
+        """The memory and time that building and factoring the matrix will take, in words."""
+        rows, owners = len(self.rows), self.part.owners[self.rows]
+        sample = Matrices(self.part, self.rows[owners <= len(self.part.frames) // 16], self.descriptor)
+        seconds = seconds_needed(rows, len(sample.rows), lambda: sample(covariance))
+        return f"{rows} labels: up to {memory_needed(rows, self.row_bytes) / 2**30:.1f} GiB and about {seconds:.0f} s"
 
     @cached_property
     def _derivatives(self) -> "PairBlocks | AtomBlocks":
@@ -53,13 +58,3 @@ class Matrices:
         places[:, 1:][np.arange(places.shape[1] - 1) < 3 * frames.sizes[:, None]] = row_of[len(frames) :]
         blocks = PairBlocks if isinstance(self.descriptor, PairDistances) else AtomBlocks
         return blocks(self.descriptor, frames, self.features, places)  # type: ignore[arg-type]
-
-
-def check_memory(rows: int, besides: int = 0) -> None:
-    """Refuse at once a matrix that does not fit in memory, with `besides` bytes that it is built from."""
-    needed = 8 * rows**2 * 1.5 + besides  # The held-out residuals need up to half as much again.
-    if needed > 2**28 and needed > (free := available_memory()):
-        raise InputError(
-            f"{rows} labels (values and force components) need {needed / 2**30:.1f} GiB, and {free / 2**30:.1f} GiB "
-            "are free. Use fewer frames with --level LEVEL:N, or fewer forces with --forces or --no-forces."
-        )

@@ -25,9 +25,14 @@ def mfml(levels: Levels, search: Search, fit: CoefficientFit | None, validation:
     settings = choose_settings(levels, search)
     kernel, (submodels, notes) = SharedKernel(levels, settings), submodels_of(levels)
     scored = np.zeros(0, dtype=int) if validation else scored_rows(levels, search.seed, fit is not None)
+    target = levels.rows(levels.target)
+    if validation is None and (split := levels.split(target, settings.covariance, 0)):
+        scored = target[split.held & (target < levels.observations.value_count)]
     with progress("Fitting the sub-models", None):
         notes += kernel.solve([submodels], kernel.blocks[scored])
         if validation is None:
+            for own in submodels:  # One that is too large for a matrix holds out only some of them.
+                scored = np.setdiff1d(scored, own.rows[np.isnan(own.residuals)])
             validation = levels.held_out(scored, levels.labels[levels.target][scored])
             predictions, optimism = held_out_predictions(kernel, submodels, scored), settings.optimism
         else:

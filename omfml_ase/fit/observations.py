@@ -9,9 +9,11 @@ from scipy.linalg import qr
 from omfml_ase.baseline import Baseline
 from omfml_ase.covariance import Covariance
 from omfml_ase.descriptors.hinted import HINT, Hinted
-from omfml_ase.stages import Expanded
+from omfml_ase.stages import Expanded, Stage
 from omfml_ase.term import Term
 from qc_gen.base.frames import Array, Frames
+
+_BATCH_ATOMS = 100_000
 
 
 @dataclass
@@ -95,6 +97,17 @@ class Observations:
         if prediction.forces is not None:
             flat = np.concatenate([flat, -prediction.forces.ravel()])
         return flat[own] + self.design(rows) @ model.references
+
+    def sums(self, covariance: Covariance, centres: Array, weights: Array, rows: Array) -> Array:
+        """K[rows, centres] times `weights`, in memory that does not grow with either."""
+        total, origin = np.zeros(len(rows)), np.zeros(self._design.shape[1])
+        owners = self.owners[centres]
+        batches = (np.cumsum(self.frames.sizes * np.isin(np.arange(len(self.frames)), owners)) // _BATCH_ATOMS)[owners]
+        for batch in np.unique(batches) if len(rows) else ():
+            own = batches == batch
+            stage = Stage("", origin, [], self.term(covariance, centres[own], weights[own]))
+            total += self.predict(Expanded([stage]), rows)
+        return total
 
 
 def _rigid_components(positions: Array) -> Array:

@@ -19,6 +19,7 @@ from qc_gen.base.progress import progress
 
 MIN_FRAMES = 4
 _ROWS, _SCREENING = 1000, 0.4  # The subset's size, and the share of it on which all candidates are compared.
+_LARGE = 8000  # Beyond so many rows, the fit itself takes long enough to pay for a larger subset.
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Search:
                 finalists = _finalists(self.candidates, run_all(lambda own: own.descend(own.start(), 4), plain))
             advance(1)
             # Classes of features can turn the ranking round, which two steps are enough to show.
-            runners = posteriors([candidate for candidate, _ in finalists], 1.0)
+            runners = posteriors([candidate for candidate, _ in finalists], np.clip(len(rows) / _LARGE, 1.0, 2.5))
             optima = [own.descend(own.start(near), 2) for own, (_, near) in zip(runners, finalists, strict=True)]
             advance(2)
             first = int(np.argmin([optimum.cost for optimum in optima]))
@@ -95,6 +96,5 @@ def _affordable(covariance: Covariance, observations: Observations, rows: Array,
         sizes = observations.frames.sizes[frames]
         work = np.where(per_frame > observations.width, sizes**1.5 / 1400, sizes / 5000)
     else:
-        copies = 1 if covariance.permutations is None else len(covariance.permutations)
-        work = per_frame * math.sqrt(copies) / 3000
+        work = per_frame * math.sqrt(covariance.copies) / 3000
     return max(int((np.cumsum(np.maximum(work, per_frame / _ROWS)) <= share).sum()), 2 * MIN_FRAMES)

@@ -55,6 +55,10 @@ class Factor:
         """inv(L') times columns. Where a column is zero after n rows, this is the leading block's solution."""
         return lapack.dtrtrs(self._upper, columns)[0]
 
+    def solve(self, columns: Array) -> Array:
+        """inv(K + noise) times columns."""
+        return self.unwhiten(self.whiten(columns))
+
     def colour(self, columns: Array) -> Array:
         """L' times (rows, columns)."""
         return blas.dtrmm(1.0, self._upper, columns)

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from omfml_ase.covariance import Gram
+from omfml_ase.fit.large import LargeFit, Split
 from omfml_ase.fit.levels import Levels, jitter_notes
 from omfml_ase.fit.likelihood import Settings
 from omfml_ase.fit.matrix import Matrices
@@ -26,7 +27,8 @@ class SubModel:
         None where the level lacks most of them, and the sub-models before this one stand in.
     references : (baseline columns,)
         The labels are centred on these.
-    weights : (rows,)
+    centres, weights
+        The observations that carry weights, and those weights. All `rows` do, unless they are very many.
     residuals : (rows,)
         Label minus prediction, with the row's block left out; NaN where that was not asked for.
     """
@@ -36,6 +38,7 @@ class SubModel:
     sign: float
     labels: Array | None
     references: Array = field(init=False)
+    centres: Array = field(init=False)
     weights: Array = field(init=False)
     residuals: Array = field(init=False)
 
@@ -66,7 +69,7 @@ class SharedKernel:
     """Solves and evaluates sub-models that have one kernel, with one factorization for each chain of nested rows."""
 
     def __init__(self, levels: Levels, settings: Settings) -> None:
-        self.observations, self.settings = levels.observations, settings
+        self.levels, self.observations, self.settings = levels, levels.observations, settings
         self.blocks = levels.blocks[self.observations.owners]
 
     def factor(self, rows: Array) -> Factor:
@@ -98,20 +101,47 @@ class SharedKernel:
         notes = []
         for chain in chains([own.rows for own in submodels]):
             members = [submodels[index] for index in chain]
+            for own in members:
+                design = self.observations.design(own.rows)
+                own.references = np.linalg.lstsq(design, np.asarray(own.labels), rcond=1e-10)[0]
+            while members and (split := self._split(members[0].rows)):
+                same = sum(len(own.rows) == len(members[0].rows) for own in members)
+                notes += self._solve_large(members[:same], split)
+                members = members[same:]
+            if not members:
+                continue
             fits = NestedFits([own.rows for own in members], self.blocks, held, self.factor)
             place = np.empty(len(held), dtype=int)
             place[fits.rows] = np.arange(len(fits.rows))
             labels = np.full((len(members), len(fits.rows)), np.nan)
             for own, column in zip(members, labels, strict=True):
-                design = self.observations.design(own.rows)
-                own.references = np.linalg.lstsq(design, np.asarray(own.labels), rcond=1e-10)[0]
-                column[place[own.rows]] = own.labels - design @ own.references
+                column[place[own.rows]] = self._centred(own)
             weights, residuals = fits.solve(labels.T)
             for index, own in enumerate(members):
-                own.weights, own.residuals = weights[place[own.rows], index], residuals[place[own.rows], index]
+                own.centres, own.weights = own.rows, weights[place[own.rows], index]
+                own.residuals = residuals[place[own.rows], index]
             notes += jitter_notes(fits.factor.jitter, members[0].level)
             del fits  # Before the next chain's matrix is made.
         return notes
+
+    def _centred(self, own: SubModel) -> Array:
+        return np.asarray(own.labels) - self.observations.design(own.rows) @ own.references
+
+    def _split(self, rows: Array) -> Split | None:
+        """A stretch of a trajectory holds enough of the target's frames only if those are very many too."""
+        levels, covariance = self.levels, self.settings.covariance
+        if not levels.split(rows, covariance, 0):
+            return None
+        return levels.split(rows, covariance, 0, singly=not levels.split(levels.rows(levels.target), covariance, 0))
+
+    def _solve_large(self, members: list[SubModel], split: Split) -> list[str]:
+        """Sub-models with the same rows, which are too many for one matrix."""
+        rows = members[0].rows
+        fit = LargeFit(self.observations, self.settings, self.factor(rows[split.core]), rows, split)
+        for own in members:
+            own.centres, own.residuals = fit.centres, np.full(len(rows), np.nan)
+            own.weights, own.residuals[split.held] = fit.solve(self._centred(own))
+        return [fit.note(members[-1].level), *jitter_notes(fit.factor.jitter, members[-1].level)]
 
     def _signed_sum(self, submodels: list[SubModel], rows: Array) -> Array:
         """What MFML of these sub-models gives for the observations `rows`."""
@@ -135,9 +165,9 @@ def signs_of(submodels: Sequence[SubModel]) -> Array:
 
 
 def stacked(submodels: Sequence[SubModel]) -> tuple[Array, Array]:
-    """The rows of any of the sub-models, ascending, and their (rows, sub-models) weights."""
-    used = np.bincount(np.concatenate([own.rows for own in submodels])) > 0
+    """The centres of any of the sub-models, ascending, and their (rows, sub-models) weights."""
+    used = np.bincount(np.concatenate([own.centres for own in submodels])) > 0
     place, weights = np.cumsum(used) - 1, np.zeros((len(submodels), used.sum()))
     for own, column in zip(submodels, weights, strict=True):
-        column[place[own.rows]] = own.weights
+        column[place[own.centres]] = own.weights
     return np.flatnonzero(used), weights.T

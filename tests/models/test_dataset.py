@@ -96,8 +96,11 @@ def test_frames_of_different_charge_are_not_mixed():
         train(frames)
 
 
-def test_a_matrix_beyond_memory_is_refused_before_it_is_built(monkeypatch):
-    monkeypatch.setattr("omfml_ase.fit.matrix.available_memory", lambda: 2**28)
-    frames = labelled("H2O", {"high": 2000}, ["high"])
-    with pytest.raises(InputError, match=r"8000 labels .* GiB"):
-        train(frames, descriptor="coulomb", kernel="gaussian", sigma=5.0, regularization=1e-6)
+@pytest.mark.parametrize(("factor", "cause"), [(-1.0, "They are gradients"), (1 / 51.422, "hartree/bohr")])
+def test_forces_that_do_not_fit_the_energies_are_refused(factor, cause):
+    frames = labelled("H2CO", {"high": 30}, forces=["high"])
+    for atoms in frames:
+        atoms.arrays["forces@high"] *= factor
+    with pytest.raises(InputError, match=f"{cause}.*--no-forces"):
+        Dataset.read(frames)
+    assert not Dataset.read(frames, forces=False).forces

@@ -28,11 +28,15 @@ def test_it_beats_the_papers_recipe_and_single_level_learning(methanol_frames, m
 
 @pytest.mark.parametrize("method", ["auto", "krr", "mfml", "omfml"])
 def test_error_bars_and_announced_error_are_honest(method):
-    model = train(labelled("H2CO", {"low": 160, "high": 80}), method=method)
-    summary = evaluate(model, held_out("H2CO", 500, 0.04)).summary()
-    assert 0.85 < summary["coverage"] < 0.998
-    assert 0.5 < model.info["error"] / summary["mae"] < 2
-    assert summary["outside"] == 0
+    test, found = held_out("H2CO", 500, 0.04), []
+    for seed in range(4):  # These errors have heavy tails, so that one draw says little.
+        model = train(labelled("H2CO", {"low": 160, "high": 80}, seed=seed), method=method)
+        summary = evaluate(model, test).summary()
+        found.append([summary["coverage"], model.info["error"], summary["mae"], summary["outside"]])
+    coverage, announced, measured, outside = np.mean(found, axis=0)
+    assert 0.88 < coverage < 0.995
+    assert 1 / 1.5 < announced / measured < 1.5
+    assert outside == 0
 
 
 @pytest.mark.parametrize("method", ["cokriging", "krr", "mfml", "omfml"])
