@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -57,8 +58,8 @@ def read_requests(
     """One request per level, cheapest first."""
     listed = {}
     if isinstance(levels, Mapping):
-        listed = {name.strip().lower(): value for name, value in levels.items() if np.ndim(value)}
-        levels = [name if value is None or np.ndim(value) else f"{name}:{value}" for name, value in levels.items()]
+        listed = {name.strip().lower(): value for name, value in levels.items() if _is_list(value)}
+        levels = [name if value is None or _is_list(value) else f"{name}:{value}" for name, value in levels.items()]
     counts = level_counts(levels)
     names = [property_name(name) for name in _listed(properties)] or ["energy"]
     with_forces = _force_levels(forces or "forces" in names, counts)
@@ -71,6 +72,10 @@ def read_requests(
         requests.append(Request(level, wanted, 0 if name in listed else count or len(frames), indices))
     _check_hierarchy(requests, len(frames))
     return requests
+
+
+def _is_list(value: Any) -> bool:
+    return np.ndim(value) > 0
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:

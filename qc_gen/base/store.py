@@ -207,7 +207,7 @@ class Store:
             for stale in real.parent.glob(pattern.format(glob.escape(real.name))):
                 stale.unlink()
         with self._explained(), atomic_path(self.path) as partial:
-            with SQLite3Database(partial) as database:
+            with SQLite3Database(str(partial)) as database:
                 database.count()
                 database.connection.executescript(_TABLES)
             with Store(partial).writing() as writer:

@@ -10,6 +10,8 @@ from pyscf import lib
 
 from qc_gen.base.frames import Array
 
+Precision = type[np.float32] | type[np.float64]
+
 
 class Equations:
     """The integrals, arranged for the products that they enter.
@@ -28,7 +30,7 @@ class Equations:
         (pc|kq) at [p, k, c, q].
     """
 
-    def __init__(self, eri: Array, fock: Array, occupied: int, dtype: type) -> None:
+    def __init__(self, eri: Array, fock: Array, occupied: int, dtype: Precision) -> None:
         n, o, v = len(fock), occupied, len(fock) - occupied
         self.fock, self.o, self.v, self.dtype = fock, o, v, dtype
         self.gaps = fock.diagonal()[o:] - fock.diagonal()[:o, None]
@@ -50,7 +52,7 @@ class Equations:
             self._mixed[p] = 2 * rows[:, pair[:o, o:]].transpose(1, 2, 0) - self.exchange[p]
 
     @staticmethod
-    def memory(n: int, occupied: int, dtype: type) -> float:
+    def memory(n: int, occupied: int, dtype: Precision) -> float:
         """The most bytes that the integrals' transformation and `solve` hold at once."""
         pairs = occupied * (n - occupied)
         return 4 * n**4 + np.dtype(dtype).itemsize * (0.75 * n**4 + 2 * pairs * n**2) + 250 * pairs**2

@@ -8,7 +8,7 @@ from pyscf import ao2mo, cc, lib, mp
 from pyscf.data.elements import chemcore
 
 from qc_gen.base.frames import Array
-from qc_gen.engine.amplitudes import Equations
+from qc_gen.engine.amplitudes import Equations, Precision
 from qc_gen.engine.triples import triples_energy
 from qc_gen.jobs import NoResult
 from qc_gen.levels import Level
@@ -66,7 +66,7 @@ def ccsd(reference: Any, level: Level) -> Cluster:
     return Cluster(solver, eris)
 
 
-def _in_memory(solver: Any, dtype: type) -> Cluster | None:
+def _in_memory(solver: Any, dtype: Precision) -> Cluster | None:
     """By `Equations`, if they apply, fit and converge."""
     reference = solver._scf
     if reference.mol.spin or reference._eri is None or lib.num_threads() > MOST_THREADS:

@@ -19,7 +19,7 @@ gto.basis.load = cache(gto.basis.load)
 # Any `getattr` that misses on a PySCF object imports the module of this name, and with it all of PySCF: 0.6 s.
 pyscf.__all__ = []
 
-# A basis that binds less than this share of the 1s energy is for valence electrons. STO-2G binds 0.96.
+# A basis that binds less than this share of the 1s energy is for valence electrons. Even STO-2G binds more.
 CORE_SHARE = 0.95
 _ECP_FAMILY = re.compile(r"ccecp(?:he|reg|28|36)?|bfd")
 # Bases that PySCF lists without their ECP -> one of the same family that has it.

@@ -62,7 +62,7 @@ class Remote:
 
     def room(self) -> tuple[float, float]:
         """The `room` of the largest machine, unbounded while none is known. One that lacks this package is refused."""
-        answers = {}
+        answers: dict[str, Any] = {}
         if self._client:
             try:
                 self._client.run_on_scheduler(available_cores)

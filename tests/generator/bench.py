@@ -124,15 +124,18 @@ class Bench:
         return kills
 
     def kill_workers(self, run, delays):
-        """Kill a worker after each delay, in one run that must still succeed."""
+        """Kill a worker after each delay, in one run. It may only give up on jobs that were hit three times."""
         process, kills = self.generate(*run.arguments), 0
-        for delay in delays:
+        for number, delay in enumerate(delays):
             self.wait_for_progress(process)
             time.sleep(delay)
             with suppress(psutil.Error, IndexError):
-                workers_of(process)[-1].kill()
+                workers_of(process)[number % 2].kill()
                 kills += 1
-        assert process.wait(600) == 0
+        code = process.wait(600)
+        causes = [cause for level in status(self.store).values() for cause in level.failures]
+        assert code == bool(causes)
+        assert all("tried 3 times" in cause for cause in causes)
         return kills
 
     def kill_dask_workers(self, run, delays):
