@@ -1,6 +1,8 @@
 """Timers and tables for the benchmarks."""
 
 import multiprocessing
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -43,3 +45,13 @@ def in_new_process(work: Callable[[], Result]) -> Result:
     """The result of `work`, from a process whose peak memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work).result()
+
+
+def run(*command: object) -> float:
+    """Run a command, and return its peak memory in MB. A small process starts it, since a child inherits the peak."""
+    measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True); "
+    measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    printed = subprocess.run(
+        [sys.executable, "-S", "-c", measure, *map(str, command)], stdout=subprocess.PIPE, check=True
+    )
+    return int(printed.stdout) / 1e3

@@ -10,8 +10,6 @@ import argparse
 import csv
 import gzip
 import io
-import os
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -20,21 +18,12 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-from timing import print_table, timed
+from timing import print_table, run, timed
 
 OMFML = Path(sys.executable).with_name("omfml")
 LEVELS = ("--level", "lc-dftb:512", "--level", "def2-tzvp:256")
 MODELS = {"default": LEVELS, "paper": (*LEVELS, "--method", "omfml", "--descriptor", "coulomb", "--kernel", "matern32")}
 LINES_PER_FRAME = 14
-
-
-def run(*command) -> float:
-    """Run a command, and return its peak memory in MB. A child starts with ours, so this process stays small."""
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {command}")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def benzene(data: Path, folder: Path, frames: int) -> Path:

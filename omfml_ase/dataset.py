@@ -1,6 +1,7 @@
 """Frames with the labels of one property at several levels."""
 
 import builtins
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cmp_to_key
@@ -223,6 +224,8 @@ def _property(frames: Frames, name: str | None) -> str:
         raise InputError("The frames have no labels. Make them with omfml generate, or add them with omfml import.")
     if name is not None:
         raise unknown("property", name, known)
+    if "excitation" in known:  # Higher roots and oscillator strengths come with it.
+        known = [own for own in known if not re.fullmatch(r"excitation\d+|oscillator_strength\d*", own)]
     if "energy" not in known and len(known) > 1:
         raise InputError(f"The data has several properties: {', '.join(known)}. Choose one with --property.")
     return "energy" if "energy" in known else known[0]

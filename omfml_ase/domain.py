@@ -38,6 +38,8 @@ class OneMolecule:
     bonds : (atoms, atoms)
     typical, lower, upper : (pairs,)
         Squared distances: their geometric mean in the training frames, and the range that is accepted.
+    ceiling
+        The highest energy that is accepted. It notices a hot molecule before any one distance leaves its range.
     """
 
     numbers: Array
@@ -45,6 +47,7 @@ class OneMolecule:
     typical: Array
     lower: Array
     upper: Array
+    ceiling: float | None = None
 
     def inside(self, frames: Frames) -> Array:
         """For frames in this atom order: whether every distance is in its range."""
@@ -96,7 +99,7 @@ class OneMolecule:
         (squares,) = separations(frame.positions[order], len(order))[1]
         excess = np.maximum(squares / self.upper, self.lower / (squares + 1e-12))
         if excess.max() < 1:
-            return FAR
+            return FAR + ", in shape or in energy" * (self.ceiling is not None)
         worst = excess.argmax()
         first, second = order[np.array(np.triu_indices(len(order), 1))[:, worst]]
         return (

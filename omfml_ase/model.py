@@ -11,7 +11,7 @@ import numpy as np
 from omfml_ase.baseline import Baseline
 from omfml_ase.covariance import centroids
 from omfml_ase.descriptors.base import SmoothDescriptor
-from omfml_ase.domain import Domain
+from omfml_ase.domain import Domain, OneMolecule
 from omfml_ase.stages import Expanded, Prediction, Stage
 from qc_gen.base.errors import FrameError, InputError
 from qc_gen.base.files import PathLike
@@ -56,6 +56,11 @@ class Model:
     def unit(self) -> str:
         """The unit of its values."""
         return "e Å" if self.vector else "eV"
+
+    @builtins.property
+    def ceiling(self) -> float | None:
+        """The highest value that the guard accepts, if it has such a limit."""
+        return self.domain.ceiling if isinstance(self.domain, OneMolecule) else None
 
     @builtins.property
     def has_forces(self) -> bool:
@@ -113,6 +118,8 @@ class Model:
             prediction.values += weight * labels[level]
             if prediction.forces is not None:
                 prediction.forces += weight * _given(frames.arrays, f"forces@{level}", frames.owners)
+        if self.ceiling is not None:
+            prediction.outside |= prediction.values > self.ceiling
         return prediction
 
     def expand(self, given: Iterable[str] = ()) -> Expanded:

@@ -1,9 +1,10 @@
-"""The model file: JSON and arrays in one zip, never pickle. docs/formats.md describes it."""
+"""The model file: JSON and arrays in one zip, never pickle. docs/model-file.md describes it."""
 
 import dataclasses
 import hashlib
 import io
 import json
+import lzma
 import zipfile
 import zlib
 from typing import Any
@@ -85,6 +86,8 @@ def load(path: PathLike) -> Model:
         TypeError,
         ValueError,
         RuntimeError,
+        MemoryError,
+        lzma.LZMAError,
     ) as error:
         raise InputError(
             f"{path} is damaged or not a model file ({error}). Copy it again, or train the model again."

@@ -14,7 +14,7 @@ class Tracker:
 
     def __init__(self, model: Model, frame: Frames, given: Iterable[str], guard: bool) -> None:
         self.model, self.frame, self.guard = model, frame, guard
-        self.expanded = model.expand(given)
+        self.expanded, self._ceiling = model.expand(given), model.ceiling if guard else None
         self._arrange(frame)
         self._offset = model.offset(frame, self.expanded)
 
@@ -45,6 +45,8 @@ class Tracker:
         prediction.values = prediction.values + offset
         for level, labels in given.items():
             prediction.values += self.expanded.given[level] * labels
+        if self._ceiling is not None and prediction.values[0] > self._ceiling:
+            return None
         if prediction.forces is not None and self._order is not None:
             prediction.forces = prediction.forces[self._back]
         if prediction.uncertainty is not None and domain is not None:

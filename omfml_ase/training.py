@@ -9,11 +9,11 @@ import numpy as np
 
 from omfml_ase.baseline import Baseline
 from omfml_ase.covariance import Covariance, centroids
-from omfml_ase.dataset import Dataset
+from omfml_ase.dataset import EXTENSIVE, Dataset
 from omfml_ase.descriptors import PAIR_DESCRIPTORS, descriptor_name
 from omfml_ase.descriptors.base import Descriptor
 from omfml_ase.descriptors.pairs import PairDistances
-from omfml_ase.domain import Domain
+from omfml_ase.domain import Domain, OneMolecule
 from omfml_ase.evaluation import reference_labels
 from omfml_ase.fit.calibration import HeldOut, rescaled
 from omfml_ase.fit.candidates import Candidate, candidates, default_descriptors
@@ -22,10 +22,11 @@ from omfml_ase.fit.coefficients import coefficient_fit
 from omfml_ase.fit.cokriging import cokriging
 from omfml_ase.fit.levels import Fit, Levels
 from omfml_ase.fit.mfml import mfml
-from omfml_ase.fit.molecule import compounds_domain, find_molecule, molecule_domain
+from omfml_ase.fit.molecule import compounds_domain, energy_ceiling, find_molecule, molecule_domain
 from omfml_ase.fit.search import Search
 from omfml_ase.kernels import KERNELS, kernel_named
 from omfml_ase.model import Model, check_state
+from omfml_ase.stages import Expanded
 from qc_gen.base.counts import LevelCounts
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.frames import Array, Frames
@@ -200,7 +201,14 @@ class Setup:
             "notes": fit.notes,
             "versions": {package: version(package) for package in ("omfml-ase", "ase", "numpy", "scipy")},
         }
-        return Model(data.property, self.baseline, stages, self.domain, self.charge, self.multiplicity, info)
+        domain = self.domain
+        if isinstance(domain, OneMolecule) and data.property in EXTENSIVE:
+            frames, expanded = data.frames.take(np.arange(0, len(data), 1 + len(data) // 384)), Expanded(stages)
+            energies = expanded(frames).values + self.baseline.design(frames) @ expanded.references
+            # A rare high frame of a large set may be missing from that sample.
+            highest = np.nanmax(data.values[data.target]) + 2 * energies.std()
+            domain = replace(domain, ceiling=max(energy_ceiling(energies, len(domain.numbers)), float(highest)))
+        return Model(data.property, self.baseline, stages, domain, self.charge, self.multiplicity, info)
 
 
 def _check(data: Dataset, sigma: float | None, regularization: float | None, exact_limit: int | None) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from ase.data import covalent_radii
+from scipy.special import gammainccinv
 
 from omfml_ase.baseline import Baseline
 from omfml_ase.descriptors.pairs import pair_images, separations
@@ -99,6 +100,16 @@ def molecule_domain(numbers: Array, bonds: Array, positions: Array, group: Array
         lower[members] = max(min(mean - 7 * spread, seen.min() - 2 * spread), seen.min() - 0.4)
         upper[members] = min(max(mean + 8 * spread, seen.max() + 2 * spread), seen.max() + 0.4)
     return OneMolecule(numbers, bonds, np.exp(2 * typical), np.exp(2 * lower), np.exp(2 * upper))
+
+
+def energy_ceiling(energies: Array, size: int) -> float:
+    """What thermal motion with the spread of these `energies` exceeds once in 1e9 samples, in a molecule of `size`.
+
+    The potential energy of harmonic modes has a gamma distribution, with half their number as its shape.
+    """
+    shape = max(3 * size - 6, 1) / 2
+    deviations = (gammainccinv(shape, 1e-9) - shape) / shape**0.5 * (1 + 2 / len(energies) ** 0.5)
+    return float(max(energies.mean() + deviations * energies.std(), energies.max() + 2 * energies.std() + 0.3))
 
 
 def compounds_domain(frames: Frames, elements: list[int], multiples: bool, blind: Array) -> Compounds:

@@ -22,6 +22,7 @@ from ase.vibrations import Infrared, Vibrations, VibrationsData
 from synthetic import dipole, energy_and_forces, label, labelled, rattled
 
 from omfml_ase import InputError, OMFMLCalculator, OutOfDomainError, train
+from qc_gen.base.frames import Frames
 
 
 class Exact(Calculator):
@@ -266,6 +267,18 @@ def test_the_guard_stops_hot_dynamics_before_it_is_nonsense(atoms, models, seed)
         dynamics.run(20000)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(caught.value)).atoms.positions, atoms.positions)
     assert np.abs(errors).max() < 0.3
+
+
+def test_an_energy_far_above_the_data_is_outside_though_every_distance_is_in_range():
+    model, frames = (
+        train(labelled("C6H6", {"high": 40}, amplitude=0.02), kernel="matern52"),
+        rattled("C6H6", 200, 3, 0.05),
+    )
+    hot = [atoms for atoms in frames if not model.arrange(Frames.from_atoms([atoms]))[1][0]]
+    above = np.array([energy_and_forces(atoms.numbers, atoms.positions)[0] for atoms in hot]) - model.ceiling
+    np.testing.assert_array_equal(model.serve(hot).outside[above > 0.3], True)
+    with pytest.raises(OutOfDomainError, match="in energy"):
+        OMFMLCalculator(model).get_potential_energy(hot[above.argmax()])
 
 
 @pytest.mark.parametrize("descriptor", ["log-distance", "atom-centred"])
