@@ -5,12 +5,14 @@ These are the T1-transformed equations of Koch et al., Chem. Phys. Lett. 228, 23
 abcd virtual and pqrs either; doubles are matrices t2[ia, jb].
 """
 
+from typing import Any
+
 import numpy as np
 from pyscf import lib
 
 from qc_gen.base.frames import Array
 
-Precision = type[np.float32] | type[np.float64]
+Precision = type[np.floating[Any]]
 
 
 class Equations:
