@@ -80,12 +80,12 @@ class Advice:
             f"Expected mean absolute error: {error} (likely {low} to {high}); now {now}",
             f"CPU time: {duration(plan.seconds)} more, {duration(self.spent + plan.seconds)} in all",
         ]
-        limit = "no level can take more labels, for lack of frames (--frames) or of memory"
+        limit = "the levels have all the frames that there are (--frames), or that fit in memory" * plan.exhausted
+        limit = "the labels themselves are no more exact" if plan.error <= FINEST_ERROR else limit
         if self.target_error and not self.reached:
-            cause = limit if plan.exhausted else "the budget does not suffice"
-            cause = cause if plan.error > FINEST_ERROR else "the labels themselves are no more exact"
-            lines.append(f"The target error of {milli(self.target_error, self.unit)} is out of reach: {cause}.")
-        elif plan.exhausted:
+            goal = milli(self.target_error, self.unit)
+            lines.append(f"The target error of {goal} is out of reach: {limit or 'the budget does not suffice'}.")
+        elif limit and not self.target_error:
             lines.append(f"More time would not help: {limit}.")
         if plan.seconds > 10 * self.spent:
             lines.append("This looks far beyond the labels that there are. Carry out a part of it, and plan again.")

@@ -7,6 +7,7 @@ from ase import units
 from ase.data import atomic_masses
 
 from omfml_ase.model import Model
+from omfml_ase.planning.stages import arranged
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.keys import STATE
 from qc_gen.base.progress import progress
@@ -15,6 +16,8 @@ from qc_gen.engine.bonds import Bonds
 WALKERS = 48
 _STEP, _FRICTION = 1.0 * units.fs, 0.005 / units.fs
 _STEPS_PER_LOOK = 25
+# The starts are hotter than the temperature, and are cooled by strong friction during the first looks.
+_COOLING_LOOKS, _COOLING_FRICTION = 2, 0.3 / units.fs
 # A frame is unsure where the uncertainty is this many times that of a typical start.
 _UNSURE = 3.0
 
@@ -38,18 +41,17 @@ class Exploration:
 
 def explore(model: Model, starts: Frames, temperature: float, picoseconds: float, seed: list[int]) -> Exploration:
     """Langevin dynamics (BAOAB) from all `starts` side by side, for `picoseconds` in all."""
-    order, outside = model.arrange(starts)
     state = {key: column for key, column in starts.info.items() if key in (*STATE, "name")}
-    starts = Frames(starts.numbers[order], starts.positions[order], starts.offsets, state)
-    if not (inside := np.flatnonzero(~(outside | model.serve(starts).outside))).size:
+    starts = replace(arranged(model, starts), info=state)
+    if not (inside := np.flatnonzero(~model.serve(starts).outside)).size:
         return Exploration(starts, len(starts), 0.0)
     walkers = _Walkers(model, starts.take(inside), units.kB * temperature, np.random.default_rng(seed))
     owners, worst = walkers.frames.owners, walkers.frames.positions.copy()
     limit = _UNSURE * float(np.median(walkers.uncertainty()))
     doubts, looks = np.zeros(len(inside)), int(np.ceil(1000 * picoseconds / len(inside) / _STEPS_PER_LOOK))
     with progress("Exploring", looks) as advance:
-        for _ in range(looks):
-            walkers.run(_STEPS_PER_LOOK)
+        for look in range(looks):
+            walkers.run(_STEPS_PER_LOOK, _COOLING_FRICTION if look < min(_COOLING_LOOKS, looks - 1) else _FRICTION)
             now = np.where(walkers.escaped, np.inf, walkers.uncertainty())
             worst[(now > doubts)[owners]] = walkers.frames.positions[(now > doubts)[owners]]
             doubts = np.maximum(doubts, now)
@@ -70,8 +72,8 @@ class _Walkers:
         self._velocities = self._thermal * rng.normal(size=starts.positions.shape)
         self._forces = np.asarray(self._expanded.batch(starts, forces=True).forces)
 
-    def run(self, steps: int) -> None:
-        owners, damping = self.frames.owners, np.exp(-_FRICTION * _STEP)
+    def run(self, steps: int, friction: float) -> None:
+        owners, damping = self.frames.owners, np.exp(-friction * _STEP)
         for _ in range(steps):
             kicked = self._velocities + _STEP * self._forces / self._masses
             noise = self._thermal * self._rng.normal(size=kicked.shape)

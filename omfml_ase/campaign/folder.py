@@ -24,7 +24,9 @@ class Round(BaseModel):
     Attributes
     ----------
     seconds, error
-        The CPU time of all labels so far, and the mean absolute error that cross-validation expects.
+        The CPU time of all labels so far, and the mean absolute error that is expected of the model.
+    counts, forces
+        Level -> its frames, and those with forces.
     explored, escapes
         The picoseconds of dynamics that were run with it, and how many of the walkers left what it knows.
     verdict
@@ -34,7 +36,7 @@ class Round(BaseModel):
     seconds: float
     error: float
     counts: dict[str, int]
-    forces: list[str]
+    forces: dict[str, int]
     explored: float = 0.0
     escapes: int = 0
     verdict: str = ""

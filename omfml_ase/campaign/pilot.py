@@ -26,7 +26,7 @@ _ATTEMPTS = 3
 
 
 def run_pilot(pool: Pool, spending: Spending, say: Callable[[str], None]) -> list[str]:
-    """Label a few frames at each level of the config's hierarchy, and give the levels that can be used."""
+    """Label a few frames at each level of the config's hierarchy, and give those that can be used, cheapest first."""
     labels, config = pool.labels, pool.labels.config
     *cheaper, target = config.hierarchy()
     frames, unknowns = _first_frames(pool)
@@ -60,6 +60,7 @@ def run_pilot(pool: Pool, spending: Spending, say: Callable[[str], None]) -> lis
             say(f"Going on without {level}, which is hardly cheaper than {target}.")
         else:
             levels, spare = [*levels, level], spare - cost
+    levels.sort(key=lambda level: spending.price(level)[first].mean())
     _label(spending, [*levels, target], frames, unknowns)
     labelled(labels, target, pool.training, fewest - 1)
     return [level for level in (*levels, target) if labels.has(level)[pool.training].sum() >= fewest - 1]

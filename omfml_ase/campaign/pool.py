@@ -82,7 +82,9 @@ class Pool:
         start = len(self.labels.frames)
         draws = start + np.random.default_rng([self._config.seed, start]).permutation(len(frames)).astype(float)
         origins = np.broadcast_to(origins, len(frames)).astype(object)
-        self.labels.add(replace(frames, info=frames.info | {"origin": origins, "draw": draws}))
+        # Sampled frames are no near copies, even where their order looks like a trajectory's to cross-validation.
+        info = {"origin": origins, "draw": draws} | ({"group": draws} if self.endless else {})
+        self.labels.add(replace(frames, info=frames.info | info))
 
     def _sample(self, count: int | None, origin: str = SAMPLED) -> Frames:
         config = self._config

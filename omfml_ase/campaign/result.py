@@ -50,9 +50,10 @@ def labelled(labels: Labels, level: str, indices: Array, fewest: int) -> Array:
     return known
 
 
-def describe_counts(counts: Mapping[str, int], forces: Collection[str]) -> str:
+def describe_counts(counts: Mapping[str, int], forces: Mapping[str, int]) -> str:
     """Levels with their counts, in a line."""
-    return ", ".join(f"{level}:{count}{' with forces' * (level in forces)}" for level, count in counts.items())
+    notes = {level: f" ({count} with forces)" for level, count in forces.items()}
+    return ", ".join(f"{level}:{count}{notes.get(level, '')}" for level, count in counts.items())
 
 
 def row_counts(model: Model) -> dict[str, float]:

@@ -32,6 +32,7 @@ _GROWTH, _LEAST_GROWTH = 2.0, 1.3
 _HELD_OUT_SHARE, _REPAIR_SHARE, _NEGLIGIBLE_SHARE = 0.1, 0.04, 0.05
 # As far as the budget allows, at least so many frames are held out, or as many as take so many seconds.
 _USUAL_HELD_OUT, _HELD_OUT_SECONDS, _MOST_HELD_OUT = 8, 1.0, 64
+_TRUSTED_FRAMES, _TARGET_SHARE = 12, 0.3
 _MOST_REPAIRS = 6
 _PICOSECONDS, _SHORT_SHARE = 200.0, 0.1
 # A kernel that was chosen on fewer labels than this is chosen again, rather than only tuned.
@@ -57,7 +58,7 @@ class Steering:
             model = self._loop(model)
         last = rounds[-1]
         held = self._held_out(last.seconds)
-        self._spending.buy({self._target: held})
+        self._spending.buy({self._target: held}, reserve=-_NEGLIGIBLE_SHARE * (self._config.budget or 0.0))
         if not self._labels.has(self._target)[held].any() and self._labels.possible(self._target, False)[held].any():
             raise InputError(
                 f"{duration(self._labels.spent)} is spent, which leaves nothing to test with. Raise the budget."
@@ -75,7 +76,7 @@ class Steering:
             if not verdict:
                 self._explore(model, now, _SHORT_SHARE)
                 self._keep(model, now)
-                plan = self._next_plan(planner, now)
+                plan = self._insured(planner, self._next_plan(planner, now), now)
                 if not self._label(model, plan, _REPAIR_SHARE):
                     verdict = self._stopped(_NO_FRAMES if plan.exhausted or not self._config.budget else _NO_BUDGET)
             if verdict:
@@ -91,8 +92,9 @@ class Steering:
     def _fit(self, levels: Sequence[str], earlier: Model | None) -> tuple[Model, Planner, Round]:
         spending, model = self._spending, train(self._data(levels), seed=self._config.seed, like=_settled(earlier))
         data, info = self._data(self._record.levels, all_forces=True), model.info
-        planner = Planner(data, model, spending.free, spending.force_ratios, self._most)
-        forces = list(info["force_counts"])
+        sampled = self._labels.frames.take(self._pool.of(SAMPLED))
+        planner = Planner(data, model, spending.free, spending.force_ratios, self._most, sampled, partial_forces=True)
+        forces = info["force_counts"]
         now = Round(seconds=self._labels.spent, error=planner.present_error, counts=info["counts"], forces=forces)
         return model, planner, now
 
@@ -116,7 +118,7 @@ class Steering:
     def _verdict(self, now: Round) -> str:
         """Why no more labels are needed or to be had; empty while they are."""
         if now.error <= self._aim(now):
-            return "The target error is reached, by cross-validation."
+            return "The target error is reached, by the run's own estimate."
         if now.error <= FINEST_ERROR:
             return self._stopped("the labels themselves are no more exact")
         if self._room(_REPAIR_SHARE) < _NEGLIGIBLE_SHARE * self._spending.budget:
@@ -146,12 +148,28 @@ class Steering:
         if self._config.budget is None and not last.exhausted:
             self._say(f"{'':10}the target error may need about {duration(now.seconds + last.seconds)} in all")
         ratio = 1 + last.seconds / now.seconds
-        growth = max(ratio ** (1 / max(1, round(math.log(ratio, _GROWTH)))), _LEAST_GROWTH)
+        steps = max(1, round(math.log(ratio, _GROWTH)))
+        if steps == 1 and ratio >= _LEAST_GROWTH:
+            return last
+        growth = max(ratio ** (1 / steps), _LEAST_GROWTH)
         while True:
             seconds = min(room, now.seconds * (growth - 1))
             if (plan := planner.plan(seconds, like=last)).seconds > 0 or plan.exhausted or seconds == room:
                 return plan
             growth *= _LEAST_GROWTH
+
+    def _insured(self, planner: Planner, plan: Plan, now: Round) -> Plan:
+        """While the target level has few labels, it gets a share of each round, however well it seems to be learned."""
+        price, done = self._target_price, now.counts[self._target]
+        least = min(_TRUSTED_FRAMES, done + int(_TARGET_SHARE * plan.seconds / price))
+        if least <= plan.counts[self._target]:
+            return plan
+        plan = planner.plan(plan.seconds - (least - plan.counts[self._target]) * price, like=plan)
+        return replace(plan, counts={level: max(count, least) for level, count in plan.counts.items()})
+
+    @property
+    def _target_price(self) -> float:
+        return float(self._spending.price(self._target)[self._pool.training].mean())
 
     def _most(self, level: str, forces: bool) -> float:
         if forces and not self._config.allows_forces(level):
@@ -171,8 +189,7 @@ class Steering:
 
     def _held_out(self, seconds: float) -> Array:
         """The frames to test on, after so many seconds of training labels. No label of theirs enters the choice."""
-        pool = self._pool
-        price = float(self._spending.price(self._target)[pool.training].mean())
+        pool, price = self._pool, self._target_price
         wish = max(_HELD_OUT_SHARE * seconds / (1 - _HELD_OUT_SHARE), _USUAL_HELD_OUT * price, _HELD_OUT_SECONDS)
         count = np.clip(
             round(min(wish, _HELD_OUT_SHARE * self._spending.budget) / price), FEWEST_HELD_OUT, _MOST_HELD_OUT

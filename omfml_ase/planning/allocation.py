@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ MAX_ROWS = 12_000
 _COUNTS = np.unique(np.geomspace(1, MAX_ROWS, 260).round())
 # What a CPU second may be worth, in eV squared. Each price gives one point of the frontier.
 _PRICES = np.geomspace(1e2, 1e-19, 700)[:, None]
+_FILLING_STEPS = 50  # A factor of 30 in that price.
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,10 @@ class Offer:
         The CPU time of one more label without forces and with them; the latter is NaN where they are not to be had.
     most, most_forces
         How many frames it can get, without forces and with them.
-    done : (frames,) bool
+    done, bound : (frames,) bool
+        The frames that have its label, and those of them that get forces if the level does.
     forces_done
-        How many of those frames have forces.
+        How many frames have its forces.
     brings
         The levels whose labels fall out of this one's.
     """
@@ -39,6 +42,7 @@ class Offer:
     most: float
     most_forces: float
     done: Array
+    bound: Array
     forces_done: int
     brings: Collection[str]
 
@@ -48,6 +52,28 @@ def training_seconds(rows: Array) -> Array:
     return 2e-3 * rows + 60 * (rows / MAX_ROWS) ** 3
 
 
+class Points(NamedTuple):
+    """Counts (..., levels) with what they cost and give.
+
+    Attributes
+    ----------
+    seconds, effort
+        The CPU time of the labels that are missing, and that with their `training_seconds`.
+    parts : (..., levels)
+        Each stage's mean absolute error times its weight. `error` is their sum in squares.
+    """
+
+    counts: Array
+    seconds: Array
+    effort: Array
+    parts: Array
+    error: Array
+
+    def first(self, seconds: float, error: float) -> int:
+        """The first point that reaches the `error`, or the last within the `seconds`, or else the first of all."""
+        return min(max(int((self.seconds <= seconds).sum()) - 1, 0), int((self.error > error).sum()))
+
+
 class Chain:
     """Levels on nested sets of frames, cheapest first, of which the first `with_forces` have forces on all of them.
 
@@ -55,24 +81,18 @@ class Chain:
 
     Attributes
     ----------
-    counts : (points, levels)
-        The frontier, from the least counts that are nested to the most that can be had.
-    seconds, effort, errors : (points,)
-        The CPU time of the labels that are missing; that with the `training_seconds`; the mean absolute error.
+    frontier
+        The least error at each effort, from the least counts that are nested to the most that can be had.
     """
 
     def __init__(self, offers: Sequence[Offer], with_forces: int, weights: Sequence[float], curves: Curves) -> None:
         self.offers, self.with_forces, self._weights, self._curves = offers, with_forces, weights, curves
         self.levels = tuple(offer.level for offer in offers)
         self._places = range(len(offers))
-        self._least = [int(np.any([own.done for own in offers[place:]], axis=0).sum()) for place in self._places]
+        masks = [offer.bound if place < with_forces else offer.done for place, offer in enumerate(offers)]
+        self._least = [int(np.any(masks[place:], axis=0).sum()) for place in self._places]
         self._most = [self._limit(place) for place in self._places]
-        self.counts = self._frontier()
-        self._parts = np.array([self._part(place, self.counts[:, place]) for place in self._places])
-        self.errors = np.linalg.norm(self._parts, axis=0)
-        self.seconds = np.sum([self._seconds(place) for place in self._places], axis=0)
-        fits = [training_seconds(self._rows(place) * self.counts[:, place]) for place in self._places]
-        self.effort = self.seconds + np.sum(fits, axis=0)
+        self.frontier = self._points(self._frontier())
 
     @property
     def possible(self) -> bool:
@@ -82,20 +102,35 @@ class Chain:
         ]
         return bool((self._least <= np.maximum(self._most, done)).all())
 
-    def point(self, seconds: float, error: float) -> int:
-        """The first point that reaches the `error`, or the last within the `seconds`, or else the first of all."""
-        last = max(int((self.seconds <= seconds).sum()) - 1, 0)
-        return min(last, int((self.errors > error).sum()))
+    def point(self, seconds: float, error: float) -> Points:
+        """One point, as `Points.first` chooses it. Time too short for a dear label goes to cheaper ones."""
+        points = self.frontier
+        for frozen in reversed(self._places):
+            index = points.first(seconds, error)
+            point = Points(*(column[index] for column in points))
+            if point.error <= error or not frozen:
+                break
+            counts = points.counts[index : index + _FILLING_STEPS].copy()
+            counts[:, frozen:] = point.counts[frozen:]
+            points = self._points(counts)
+        return point
 
-    def spread(self, point: int) -> float:
+    def spread(self, point: Points) -> float:
         """A factor of about two standard deviations: of each stage's measured error, and of the fall from there."""
-        variance = 0.1**2
-        for place, part in enumerate(self._parts[:, point]):
+        variance = 0.2**2
+        for place, part in enumerate(point.parts):
             curve = self._curves.curve(self.levels[place], self.levels[:place])
             assert curve is not None
             fall = math.log(abs(self._weights[place]) * curve.error / abs(part)) if part else 0.0
-            variance += (part / self.errors[point]) ** 2 * (SCATTER / curve.frames + (0.25 * fall) ** 2)
+            variance += (part / point.error) ** 2 * (SCATTER / curve.frames + (0.25 * fall) ** 2)
         return math.exp(2 * math.sqrt(variance))
+
+    def _points(self, counts: Array) -> Points:
+        parts = np.transpose([self._part(place, counts[:, place]) for place in self._places])
+        seconds = np.sum([self._seconds(place, counts) for place in self._places], axis=0)
+        rows = np.array([self._rows(place) for place in self._places])
+        fits = training_seconds(counts * rows) - training_seconds(self._least * rows)
+        return Points(counts, seconds, seconds + fits.sum(axis=1), parts, np.linalg.norm(parts, axis=1))
 
     def _rows(self, place: int) -> float:
         return 1 + self._curves.dimensions * (place < self.with_forces)
@@ -107,7 +142,8 @@ class Chain:
     def _part(self, place: int, counts: Array) -> Array:
         """A stage's error times its weight."""
         forces = [offer.forces_done for offer in self.offers[self.with_forces : place + 1]]
-        observations = counts + COMPONENT_WORTH * self._curves.dimensions * (min(forces) if forces else counts)
+        values = np.maximum(counts, self.offers[place].done.sum())
+        observations = values + COMPONENT_WORTH * self._curves.dimensions * (min(forces) if forces else counts)
         return self._weights[place] * self._curves.errors(self.levels[place], self.levels[:place], observations)
 
     def _bringer(self, place: int) -> int | None:
@@ -115,11 +151,11 @@ class Chain:
         later = (other for other in self._places[place:] if self.levels[place] in self.offers[other].brings)
         return None if place < self.with_forces else next(later, None)
 
-    def _seconds(self, place: int) -> Array:
-        offer, counts, bringer = self.offers[place], self.counts[:, place], self._bringer(place)
+    def _seconds(self, place: int, every: Array) -> Array:
+        offer, counts, bringer = self.offers[place], every[:, place], self._bringer(place)
         if place < self.with_forces:
             return (counts - offer.forces_done) * offer.force_seconds
-        brought = 0 if bringer is None else self.counts[:, bringer]
+        brought = 0 if bringer is None else every[:, bringer]
         return (counts - np.maximum(offer.done.sum(), brought)) * offer.seconds
 
     def _frontier(self) -> Array:

@@ -14,13 +14,14 @@ import numpy as np
 
 from omfml_ase.dataset import Dataset
 from omfml_ase.domain import OneMolecule
-from omfml_ase.fit.likelihood import Regression, Settings, span_of
+from omfml_ase.fit.likelihood import Regression, span_of
 from omfml_ase.fit.matrix import Matrices
 from omfml_ase.fit.search import MIN_FRAMES
 from omfml_ase.fit.solver import Factor
 from omfml_ase.model import Model
+from omfml_ase.planning.stages import MEAN_OVER_DEVIATION, pool_error, stage_settings
 from omfml_ase.training import Setup
-from qc_gen.base.frames import Array
+from qc_gen.base.frames import Array, Frames
 
 # A gradient's components come from one place, so each is worth less than a value somewhere else.
 COMPONENT_WORTH = 0.6
@@ -49,16 +50,10 @@ class Curve:
     coefficients: dict[str, float]
 
 
-def stage_settings(model: Model, level: str) -> Settings:
-    """The kernel and the noise that the model chose for a level; its first level's if that has none of geometry."""
-    stages = {stage.level: stage for stage in model.stages if not hasattr(stage.descriptor, "inner")}
-    stage = stages.get(level, model.stages[0])
-    record = model.info["kernels"][stage.level]
-    return Settings(stage.term.covariance, record["regularization"], record["force_regularization"])
-
-
 class Curves:
     """The curves of all levels in `data`, with the kernels of a `model` that was trained on some or all of them.
+
+    `pool` holds the frames that the labelled ones were chosen from, unless they were drawn at random.
 
     Attributes
     ----------
@@ -66,7 +61,8 @@ class Curves:
         The internal coordinates of a frame, on average.
     """
 
-    def __init__(self, data: Dataset, model: Model) -> None:
+    def __init__(self, data: Dataset, model: Model, pool: Frames | None = None) -> None:
+        self._pool = pool
         self._levels, self._model, self._order = Setup(data).levels, model, data.levels
         self._rank = np.random.default_rng(0).permutation(len(data))
         self.dimensions = float(np.maximum(3 * data.frames.sizes - 6, 1).mean())
@@ -75,10 +71,12 @@ class Curves:
 
     @property
     def present_error(self) -> float:
-        """The model's expected error, or more where a stage has so few labels that its own estimate may be luck."""
-        info = self._model.info
-        anchors = [(own["weight"], self._anchor(level)) for level, own in info["stages"].items()]
-        return max(info["error"], math.hypot(*(weight * anchor.error for weight, anchor in anchors if anchor)))
+        """The sum in squares of the stages' errors; more where cross-validation shows that they do not cancel so."""
+        stages = self._model.info["stages"]
+        anchors = [(own["weight"], self._anchor(level)) for level, own in stages.items()]
+        independent = math.hypot(*(own["weight"] * own["mae"] for own in stages.values()))
+        factor = max(self._model.info["error"] / (independent + 1e-300), 1.0)
+        return factor * math.hypot(*(weight * anchor.error for weight, anchor in anchors if anchor))
 
     def errors(self, level: str, cheaper: Names, observations: Array) -> Array:
         """The stage's expected errors with so many observations. Its `curve` must exist."""
@@ -107,11 +105,13 @@ class Curves:
         coefficients = {own["on"]: own["coefficient"] for own in info["coefficients"] if own["level"] == level}
         frames, forces = info["counts"][level], info["force_counts"].get(level, 0)
         observations = frames + COMPONENT_WORTH * self.dimensions * forces
-        error, doubt = max(info["stages"][level]["mae"], 1e-12), 1 / (1 + (observations / _FITTED_SETTINGS) ** 2)
+        error = info["stages"][level]["mae"] if self._pool is None else pool_error(self._model, level, self._pool)
+        error, doubt = max(error, 1e-12), 1 / (1 + (observations / _FITTED_SETTINGS) ** 2)
         # A kernel that is tuned on a handful of labels can fit them by chance. The first stage's was tuned on others.
         if doubt > 0.01 and (plain := self._measure(level, list(coefficients), self._rows(level, coefficients), True)):
             error += doubt * max(plain.error - error, 0.0)
-        return Curve(error, observations, frames, coefficients)
+        # Even so, a stage that looks good by luck would get no more labels to show otherwise, so it is judged harshly.
+        return Curve(error * (1 + doubt), observations, frames, coefficients)
 
     def _curve(self, level: str, cheaper: Names) -> Curve | None:
         """The anchor, times the ratio of the errors with these regressors and with its own, on the same rows."""
@@ -136,7 +136,8 @@ class Curves:
         part = self._measure(level, cheaper, self._rows(level, cheaper, whole.frames // 3))
         if part is None or (span := math.log(self._growth(whole.observations, part.observations))) <= 0:
             return prior
-        measured = np.clip(math.log(part.error / whole.error) / span, *_SLOPES)
+        own = model.info["stages"].get(level, {}).get("mae", 0.0)  # Cross-validated on chosen frames, as the part is.
+        measured = np.clip(math.log(part.error / max(whole.error, own)) / span, *_SLOPES)
         weight = (_SLOPE_WIDTH * span) ** 2 / (SCATTER / part.frames + SCATTER / whole.frames)
         return float((weight * measured + prior) / (weight + 1))
 
@@ -201,5 +202,5 @@ class _Trial:
             residuals[group] = covariance @ (regression.white @ inverse[:, group])
             variances[group] = regression.amplitude * np.abs(covariance.diagonal())
         seen, count = np.abs(residuals[self._is_value]).sum(), self._is_value.sum()
-        expected = math.sqrt(2 / math.pi * np.median(variances[self._is_value]))
+        expected = MEAN_OVER_DEVIATION * math.sqrt(np.median(variances[self._is_value]))
         return max(float((seen + _VARIANCE_TRUST * expected) / (count + _VARIANCE_TRUST)), 1e-12)

@@ -23,7 +23,7 @@ def read_error(value: object) -> float:
 
 def _quantity(value: object, units: dict[str, float], name: str, remedy: str) -> float:
     match = _QUANTITY.fullmatch(str(value))
-    factor = match and lookup(match[2], units | {"": 1.0})
+    factor = match and (lookup(match[2], units) if match[2] else 1.0)
     if not match or not factor or not 0 < (amount := float(match[1]) * factor) < math.inf:
         raise InputError(f"Cannot read the {name} {value!r}. Give {remedy}.")
     return amount

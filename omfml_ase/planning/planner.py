@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -61,6 +61,10 @@ class Planner:
         Level -> a guess at the cost of its forces over that of its energy, for when none have been timed.
     most
         How many frames a level can get, given whether they are to have forces.
+    pool
+        As for `Curves`.
+    partial_forces
+        Whether a level may get forces on fewer frames than it has labels on. Its count is then of those with forces.
     """
 
     def __init__(
@@ -70,9 +74,13 @@ class Planner:
         free: Free,
         force_ratios: Mapping[str, float],
         most: Callable[[str, bool], float],
+        pool: Frames | None = None,
+        partial_forces: bool = False,
     ) -> None:
         self._offers = [_offer(data, level, free, force_ratios.get(level), most) for level in data.levels]
-        self._curves, self._chains = Curves(data, model), cache(lambda places: list(self._make_chains(places)))
+        if partial_forces:
+            self._offers = [replace(own, bound=own.done & data.force_mask(own.level)) for own in self._offers]
+        self._curves, self._chains = Curves(data, model, pool), cache(lambda own: list(self._make_chains(own)))
         self.present_error = self._curves.present_error
 
     def plan(self, seconds: float = math.inf, error: float = 0.0, like: Plan | None = None) -> Plan:
@@ -87,26 +95,28 @@ class Planner:
             places = tuple(place for place, offer in enumerate(self._offers) if offer.level in like.counts)
             chain = next(own for own in self._chains(places) if own.with_forces == len(like.forces))
         point = chain.point(seconds, error)
-        expected, spread = float(chain.errors[point]), chain.spread(point)
+        expected, spread = float(point.error), chain.spread(point)
         return Plan(
-            dict(zip(chain.levels, chain.counts[point].tolist(), strict=True)),
+            dict(zip(chain.levels, point.counts.tolist(), strict=True)),
             list(chain.levels[: chain.with_forces]),
             [offer.level for offer in self._offers if offer.level not in chain.levels],
-            float(chain.seconds[point]),
+            float(point.seconds),
             expected,
             (expected / spread, expected * spread),
-            bool((chain.counts[point] == chain.counts[-1]).all()),
+            bool((point.counts == chain.frontier.counts[-1]).all()),
         )
 
     def _best_chain(self, seconds: float, error: float) -> Chain:
         """A beam search that starts from the target alone and adds a level at a time."""
 
+        @cache
         def badness(chain: Chain) -> tuple[bool, bool, float]:
             """Among chains that reach the error, the time counts, which changes about twice as fast as an error."""
             point = chain.point(seconds, error)
-            reached = chain.errors[point] <= error
-            size = math.log(chain.effort[point]) / 2 if reached else math.log(chain.errors[point])
-            return chain.seconds[point] > max(seconds, 0.0), not reached, size + _MARGIN * len(chain.levels)
+            reached, size = point.error <= error, math.log(point.error)
+            if reached:  # The error still decides between those that need nothing more.
+                size = math.log(point.effort + self._offers[-1].seconds + 1e-9) / 2 + size / 5
+            return bool(point.seconds > max(seconds, 0.0)), not reached, size + _MARGIN * len(chain.levels)
 
         target, best = len(self._offers) - 1, list[Chain]()
         sets: set[tuple[int, ...]] = {(target,)}
@@ -155,4 +165,4 @@ def _offer(data: Dataset, level: str, free: Free, ratio: float | None, most: Cal
         force_seconds = math.nan
     done, limits = data.mask(level), (most(level, False), most(level, True))
     forces_done = int((data.force_mask(level) & done).sum())
-    return Offer(level, seconds, force_seconds, *limits, done, forces_done, free.get(level, ()))
+    return Offer(level, seconds, force_seconds, *limits, done, done, forces_done, free.get(level, ()))

@@ -8,7 +8,7 @@ from scipy.linalg import blas
 from omfml_ase.covariance import Gram
 from omfml_ase.fit.solver import Factor
 from omfml_ase.model import Model
-from omfml_ase.planning.curves import stage_settings
+from omfml_ase.planning.stages import arranged, stage_settings
 from qc_gen.base.frames import Array, Frames
 
 _MOST_KNOWN, _MOST_CHOSEN, _FEWEST_CANDIDATES, _REFERENCES = 2000, 800, 384, 384
@@ -54,8 +54,7 @@ def _prior(model: Model, level: str, frames: Frames) -> tuple[Array, float]:
     covariance, baseline = replace(settings.covariance, sigma=_NARROWING * settings.covariance.sigma), model.baseline
     if model.vector:
         covariance, baseline = replace(covariance, pooling="sum"), replace(baseline, pooling="sum")
-    order = model.arrange(frames)[0]
-    frames = Frames(frames.numbers[order], frames.positions[order], frames.offsets)
+    frames = arranged(model, frames)
     features, design = covariance.descriptor.features(frames), baseline.design(frames)
     matrix = Gram(covariance, frames, features)(frames, features)
     size = float(matrix.diagonal().mean())

@@ -9,6 +9,7 @@ from omfml_ase import InputError
 from omfml_ase.campaign import Config, read_config
 
 GOOD = {"molecule": "H2O", "levels": ["hf/sto-3g:16", "MP2/cc-pVDZ:8"]}
+SHORT = {"molecule": "H2O", "levels": None, "target": "mp2/cc-pvdz", "budget": "20m"}
 TEXT = '# Wasser, 20 °C\nmolecule = "H2O"\ntemperature = 293\nlevels = ["hf/sto-3g:16", "MP2/cc-pVDZ:8"]\n'
 
 
@@ -44,6 +45,14 @@ def test_a_molecule_file_is_found_beside_the_config(tmp_path):
         ({"property": "enrgy"}, "Did you mean 'energy'"),
         ({"forces": ["hf/6-31g"]}, "level for forces"),
         ({"sampling": "wigne"}, "Did you mean 'wigner'"),
+        ({"budget": "1h"}, "both levels and budget"),
+        ({"levels": None}, "names no level"),
+        (SHORT | {"budget": None}, "when to stop"),
+        (SHORT | {"budget": "1 week"}, "budget '1 week'"),
+        (SHORT | {"target_error": "1e-9"}, "converged to"),
+        (SHORT | {"target-error": 0.1}, "Did you mean 'target_error'"),
+        (SHORT | {"property": "excitation"}, "excitation at mp2/cc-pvdz"),
+        (SHORT | {"cheaper": ["MP2/cc-pVDZ"]}, "the same level"),
     ],
 )
 def test_mistakes_are_named(change, message):
@@ -59,17 +68,22 @@ def test_broken_files(tmp_path, text, message):
 
 
 scalars = st.one_of(
-    st.integers(), st.floats(), st.booleans(), st.text(max_size=12), st.sampled_from(["hf/sto-3g:8", "20m", "homo"])
+    st.integers(),
+    st.floats(),
+    st.booleans(),
+    st.text(max_size=12),
+    st.sampled_from(["hf/sto-3g:8", "20m", "homo", "td-pbe/sto-3g", "5meV"]),
 )
+keys = st.sampled_from(list(Config.model_fields)) | st.text(max_size=8)
 values = st.one_of(scalars, st.lists(scalars, max_size=3), st.dictionaries(st.text(max_size=3), scalars, max_size=2))
 
 
 @seed(0)
 @settings(max_examples=400, deadline=None, database=None)
-@given(st.dictionaries(st.sampled_from(list(Config.model_fields)) | st.text(max_size=8), values, max_size=2))
-def test_any_values_are_refused_clearly_or_survive_a_round_trip(change):
+@given(st.sampled_from([GOOD, SHORT]), st.dictionaries(keys, values, max_size=2))
+def test_any_values_are_refused_clearly_or_survive_a_round_trip(good, change):
     try:
-        config = read_config(GOOD | change)
+        config = read_config(good | change)
     except InputError as error:
         assert "\n" not in str(error)
     else:

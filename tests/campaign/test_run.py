@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -5,13 +7,11 @@ import pytest
 from ase.build import molecule
 from ase.io import read, write
 from ase.optimize import BFGS
-from click.testing import CliRunner
 from pyscf import cc, gto
 from synthetic import rattled
 
 from omfml_ase import InputError, OMFMLCalculator, load
 from omfml_ase.campaign import run
-from omfml_ase.cli import main
 from qc_gen import keep_workers
 from qc_gen.base.store import Store
 
@@ -36,11 +36,10 @@ def _contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def test_the_water_example(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    result = CliRunner().invoke(main, ["run", str(EXAMPLES / "water.toml")])
-    assert result.exit_code == 0, result.output
-    model, held = load("water-run/model.omfml"), read("water-run/held-out.xyz", ":")
+@pytest.mark.parametrize("name", ["water", "water-fixed"])
+def test_the_water_examples(omfml, name):
+    result = omfml("run", EXAMPLES / f"{name}.toml")
+    model, held = load(f"{name}-run/model.omfml"), read(f"{name}-run/held-out.xyz", ":")
     error = np.abs(model.predict(held) - [atoms.info["energy@ccsd(t)/cc-pvdz"] for atoms in held]).mean()
     assert error < 1e-3
     assert float(result.output.split("Held-out mean absolute error: ")[1].split()[0]) == pytest.approx(
@@ -56,6 +55,43 @@ def test_the_water_example(tmp_path, monkeypatch):
     length, angle = atoms.get_distance(0, 1), atoms.get_angle(1, 0, 2)
     below, at, above = (_coupled_cluster(length + step, angle) for step in (-0.004, 0, 0.004))
     assert abs(0.002 * (below - above) / (below - 2 * at + above)) < 0.0005  # The distance to the parabola's minimum.
+
+
+@pytest.mark.parametrize(("name", "error"), [("excitation", 0.02), ("molecules", 0.3)])
+def test_the_other_examples(omfml, name, error):
+    output = omfml("run", EXAMPLES / f"{name}.toml").stdout
+    model, held = load(f"{name}-run/model.omfml"), read(f"{name}-run/held-out.xyz", ":")
+    true = [atoms.info[f"{model.property}@{model.target}"] for atoms in held]
+    assert np.abs(model.predict(held, guard=False) - true).mean() < error
+    assert "expected error" in output
+    assert "Error against cost" in Path(f"{name}-run/report.html").read_text(encoding="utf-8")
+
+
+def test_a_killed_run_resumes_on_a_dask_cluster(tmp_path):
+    from distributed import LocalCluster
+
+    text = 'molecule = "H2"\ntarget = "ccsd/cc-pvdz"\ncheaper = ["hf/sto-3g", "hf/nosuch"]\ntarget_error = 2e-5\n'
+    (config := tmp_path / "a.toml").write_text(f"{text}explore = 2\nheld_out = 6\nworkers = 1\n")
+    command = [sys.executable, "-c", "from omfml_ase.cli import main; main()", "run", config, "-o", tmp_path / "out"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert "Going on without hf/nosuch" in process.stdout.readline()
+        process.kill()
+    before, key = Store(tmp_path / "out/data.db").frames(), "seconds@ccsd/cc-pvdz"
+    with LocalCluster(
+        n_workers=1, threads_per_worker=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        config.write_text(f'{config.read_text()}scheduler = "{cluster.scheduler_address}"\n')
+        outcome = run(config, tmp_path / "out")
+        assert cluster.workers[0].state.executed_count > 0
+    kept = np.flatnonzero(before.has(key))
+    assert Store(outcome.folder.store).frames().info[key][kept].tolist() == before.info[key][kept].tolist() != []
+    assert outcome.error < 1e-3
+
+
+def test_a_label_that_would_overdraw_the_budget_is_stopped(tmp_path):
+    write(path := tmp_path / "frames.xyz", rattled("C6H6", 20))
+    with pytest.raises(InputError, match="was spent before ccsd/cc-pvdz had a label"):
+        run({"molecule": str(path), "target": "ccsd/cc-pvdz", "budget": 0.3, "workers": 1}, tmp_path / "out")
 
 
 def test_resuming_keeps_labels_and_follows_the_config(tmp_path):
