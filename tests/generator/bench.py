@@ -155,7 +155,7 @@ class Bench:
         return kills
 
     def assert_stopped_by_the_disk(self, run, **popen):
-        process = self.generate(*run.arguments, stderr=subprocess.PIPE, text=True, **popen)
+        process = self.generate(*run.arguments, "--workers=1", stderr=subprocess.PIPE, text=True, **popen)
         message = process.stderr.read()
         assert "disk may be full" in message or "No space left" in message, message
         assert "Traceback" not in message

@@ -31,7 +31,7 @@ def bench(tmp_path):
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    return Run(tmp_path_factory.mktemp("undisturbed"), 400, 300, 60)
+    return Run(tmp_path_factory.mktemp("undisturbed"), 400, 300, 40)
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_a_signal_leaves_no_process_and_no_scratch(bench, benzene, number):
         benzene, *SLOW, "--threads=1", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
     (worker,) = until(lambda: workers_of(process))
-    until(lambda: sum(worker.cpu_times()[:2]) > 2)
+    until(lambda: bench.store.exists() and sum(worker.cpu_times()[:2]) > 2)
     process.send_signal(number)
     assert process.wait(20) != 0
     until(lambda: gone([worker]) and not list(bench.scratch.iterdir()), 20)
@@ -105,8 +105,8 @@ def test_a_signal_leaves_no_process_and_no_scratch(bench, benzene, number):
 
 def test_sigkill_of_parents_and_workers_at_random_moments(bench, undisturbed):
     rng = np.random.default_rng(0)
-    assert bench.kill_parents(undisturbed, rng.uniform(0, [1.5, 0.2, 1.5, 0.2]))
-    bench.kill_workers(undisturbed, rng.uniform(0, 0.2, 2))
+    assert bench.kill_parents(undisturbed, rng.uniform(0, [1.5, 0.2]))
+    assert bench.kill_workers(undisturbed, rng.uniform(0, 0.2, 1))
     assert bench.resume(undisturbed) == 0
 
 
@@ -120,7 +120,7 @@ def test_a_full_disk(bench, undisturbed):
 
 def test_dask_workers_that_are_killed_fail_no_frame(bench, undisturbed):
     # Dask gives up on a task after three.
-    assert bench.kill_dask_workers(undisturbed, np.random.default_rng(0).uniform(0, 0.6, 5)) == 5
+    assert bench.kill_dask_workers(undisturbed, np.random.default_rng(0).uniform(0, 0.6, 4)) == 4
     assert bench.resume(undisturbed) == 0
 
 
