@@ -9,9 +9,9 @@ would take for its matrix products alone, at the rate of a large product in this
 import argparse
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import ase.io
@@ -67,7 +67,7 @@ def rows(name: str, sizes: list[int], folder: Path, rate: float) -> Iterator[Row
             "",
             *limit,
         ]
-        read = size / min(size, 2000) * timed(lambda long=long: list(islice(ase.io.iread(long), 2000)))[0]
+        read = timed(lambda long=long: deque(ase.io.iread(long), 0))[0]
         peer = ["ase.io.iread", read]
         yield [f"predict, {size}", "command", *command("predict", path, long, "-o", folder / "out.csv"), *peer]
         yield [f"export, {size}", "command", *command("export", long, "-o", folder / "out.xyz"), *peer]

@@ -20,7 +20,7 @@ from qc_gen.base.frames import Array
 MIN_CENTRES = 8
 _DEFAULT_LOSS = 0.4  # Of the expected error. In squares, it adds 8%.
 _NOISE = 1e-10  # The labels are exact. This only keeps the weights, and so the rounding in their sum, small.
-_MAX_FRAMES = 50_000
+_FRAMES_PER_CENTRE, _MIN_FRAMES = 12, 320  # A fit to more frames than these is no better.
 
 
 def compress(model: Model, *, centres: int | None = None, loss: float | None = None, seed: int = 0) -> Model:
@@ -68,15 +68,18 @@ class _Copier:
 
     def __init__(self, stage: Stage, baseline: Baseline, seed: int) -> None:
         covariance, frames = stage.term.covariance, stage.term.centres
+        # Twice the weights that the stage has are enough to copy it.
+        enough = 2 * (
+            stage.term.weights.size + (0 if stage.term.slopes is None else np.count_nonzero(stage.term.slopes))
+        )
         sloped = covariance.smooth and covariance.kernel.order != 1 and covariance.width == 1
+        sloped &= stage.term.slopes is not None or bool(enough >= MIN_CENTRES * 3 * frames.sizes.mean())
         self.stage, self.seed, self.observations = stage, seed, Observations(frames, baseline, sloped)
         own = Expanded([replace(stage, coefficients=[])])(frames, forces=sloped)
         labels = self.observations.labels(own.values, own.forces)
-        self.rows = np.flatnonzero(~np.isnan(labels) & (self.observations.owners < _MAX_FRAMES))
-        self.labels, self.per_frame = labels[self.rows], len(self.rows) / min(len(frames), _MAX_FRAMES)
-        # Twice the weights that the stage has are enough to copy it.
-        weights = stage.term.weights.size + (0 if stage.term.slopes is None else np.count_nonzero(stage.term.slopes))
-        self.most = min(2 * weights, exact_rows(self.observations, self.rows, covariance, None))
+        self.rows = np.flatnonzero(~np.isnan(labels))
+        self.labels, self.per_frame = labels[self.rows], len(self.rows) / len(frames)
+        self.most = min(enough, exact_rows(self.observations, self.rows, covariance, None))
 
     def counts(self) -> Array:
         """Numbers of centres to try, ascending, each worth the loss in speed."""
@@ -88,11 +91,14 @@ class _Copier:
         """The stage on up to `count` centres, and the mean absolute change in its values."""
         observations, stage, covariance = self.observations, self.stage, self.stage.term.covariance
         frames, size = np.arange(len(observations.frames)), min(int(count * self.per_frame), self.most)
-        split = Split.of(observations.owners[self.rows], frames, np.ones(len(frames)), size, self.seed, count)
+        wanted = max(_MIN_FRAMES, _FRAMES_PER_CENTRE * size / self.per_frame)
+        used = np.random.default_rng(self.seed).permutation(frames)[observations.owners[self.rows]] < wanted
+        rows = self.rows[used]
+        split = Split.of(observations.owners[rows], frames, np.ones(len(frames)), size, self.seed, count)
         settings = Settings(covariance, _NOISE, _NOISE * float(np.mean(np.square(covariance.factor))))
-        factor = settings.factor(Matrices(observations, self.rows[split.core], covariance.descriptor))
-        fit = LargeFit(observations, settings, factor, self.rows, split, inducing=True)
-        weights, residuals = fit.solve(self.labels)
+        factor = settings.factor(Matrices(observations, rows[split.core], covariance.descriptor))
+        fit = LargeFit(observations, settings, factor, rows, split, inducing=True)
+        weights, residuals = fit.solve(self.labels[used])
         term = observations.term(covariance, fit.centres, weights)
         changes = residuals[fit.held < observations.value_count]
         variance = stage.variance and replace(stage.variance, floor=stage.variance.floor + float(np.mean(changes**2)))

@@ -97,6 +97,11 @@ class Covariance:
         """The size of the permutation group."""
         return 1 if self.permutations is None else len(self.permutations)
 
+    @cached_property
+    def images(self) -> Array | None:
+        """The permutations as they act on the features: (group, features)."""
+        return None if self.permutations is None else pair_images(self.permutations)
+
     @property
     def identity(self) -> str:
         """Its descriptor and kernel, as text that another fit can compare."""
@@ -117,10 +122,10 @@ class Covariance:
             masks = {int(element): frames.numbers == element for element in np.unique(frames.numbers)}
             return {z: Sites(features[mask] * self.factor, owners[mask], weights[mask]) for z, mask in masks.items()}
         points, owners = features * self.factor, np.arange(len(frames))
-        if not images or self.permutations is None:
+        if not images or self.images is None:
             return {0: Sites(points, owners, None)}
-        order = len(self.permutations)
-        points = points[:, pair_images(self.permutations)].reshape(-1, points.shape[1])
+        order = self.copies
+        points = points.take(self.images, axis=1).reshape(-1, points.shape[1])
         return {0: Sites(points, np.repeat(owners, order), np.full((len(points), 1), 1 / order))}
 
     def spread(self, frames: Frames, features: Array) -> Array:

@@ -15,6 +15,8 @@ from omfml_ase.variance import Variance
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.progress import progress
 
+_VARIANCE_SHARE = 0.6
+
 
 @dataclass(eq=False)
 class Stage:
@@ -99,6 +101,7 @@ class Expanded:
         ]
         # The stage with the most centres knows best where the data ends.
         self._guard = max((stage for stage, _ in self.parts), key=lambda stage: len(stage.term.centres))
+        self._variances = _variances(self.parts)
 
     def hints(self, labels: Mapping[str, Array]) -> dict[str, Array]:
         """The `Frames.info` that passes given `labels` on to the stages that take the first level as a feature."""
@@ -109,8 +112,8 @@ class Expanded:
         """The sum of the terms, without baseline and given labels, on all cores. Values are (frames * width,)."""
         rows = len(frames.numbers) // 2 if any(descriptor.local for descriptor, _ in self._by_descriptor) else 0
         parts = even_spans(len(frames), max(rows, len(frames)) / (3 * TILE_ROWS))
-        for stage, _ in self.parts:
-            _ = stage.term.expansions, uncertainty and stage.variance and stage.variance.gram  # Before threads start.
+        for stage, _ in self.parts:  # What is cached is made before the threads start.
+            _ = stage.term.expansions, uncertainty and stage in self._variances and self._variances[stage][0].gram
 
         def work(span: slice) -> Prediction:
             with np.errstate(divide="ignore", invalid="ignore"):  # Coincident atoms, which the guard marks.
@@ -136,8 +139,9 @@ class Expanded:
                 values = _plus(values, weight, value)
                 if slope is not None:
                     slopes = _plus(slopes, weight, slope)
-                if uncertainty and stage.variance:
-                    variance = _plus(variance, weight**2, stage.variance(frames, features))
+                if uncertainty and stage in self._variances:
+                    own, share = self._variances[stage]
+                    variance = _plus(variance, share, own(frames, features))
                 if stage is self.hint_source and HINT not in frames.info:
                     frames = replace(frames, info={HINT: value})
                 if stage is self._guard:
@@ -147,6 +151,18 @@ class Expanded:
                 gradient = _plus(gradient, -1.0, pullback(slopes))
         assert values is not None and outside is not None
         return Prediction(values, outside, None if variance is None else np.sqrt(variance), gradient)
+
+
+def _variances(parts: list[tuple[Stage, float]]) -> dict[Stage, tuple[Variance, float]]:
+    """The variances worth computing, with their weights. The smallest are taken to rise and fall with the rest."""
+    found = {stage: (stage.variance, weight**2) for stage, weight in parts if stage.variance}
+    sizes = {stage: own.floor * weight for stage, (own, weight) in found.items()}
+    total = kept = sum(sizes.values())
+    for stage in sorted(list(found)[:-1], key=sizes.__getitem__):  # The target's labels are the sparsest: it stays.
+        if kept - sizes[stage] > _VARIANCE_SHARE * total:
+            kept -= sizes[stage]
+            del found[stage]
+    return {stage: (own, weight * (total / kept if kept else 1.0)) for stage, (own, weight) in found.items()}
 
 
 def _plus(total: Array | None, weight: float, part: Array) -> Array:

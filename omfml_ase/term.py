@@ -9,7 +9,9 @@ from omfml_ase.covariance import TILE_COLUMNS, TILE_ROWS, Covariance, atom_weigh
 from omfml_ase.descriptors.base import SmoothDescriptor
 from omfml_ase.descriptors.pairs import PairDistances
 from omfml_ase.kernels import Euclidean, Kernel, lay_out
+from omfml_ase.parallel import run_all
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.progress import progress
 
 _DISPLACEMENT = 1e-3  # Angstrom.
 
@@ -141,11 +143,24 @@ class Term:
         return descriptor.hessian(frame, gradient, expansion.curvature(features * factor) * np.outer(factor, factor))
 
     def _hessian_by_differences(self, frame: Frames) -> Array:
-        descriptor, rows = self.covariance.descriptor, []
+        descriptor = self.covariance.descriptor
         assert isinstance(descriptor, SmoothDescriptor)
-        for step in _DISPLACEMENT * np.eye(frame.positions.size).reshape(-1, *frame.positions.shape):
+        plain = descriptor.features(frame)
+        slopes = np.asarray(self(frame, plain, True)[1])
+
+        def row(step: Array) -> Array:
             moved = Frames.of_molecule(frame.numbers, frame.positions + np.array([step, -step]))
             features, pullback = descriptor.linearize(moved)
-            ahead, back = pullback(np.asarray(self(moved, features, True)[1])).reshape(2, -1)
-            rows.append((ahead - back) / (2 * _DISPLACEMENT))
-        return (np.array(rows) + np.array(rows).T) / 2
+            own = np.tile(slopes, (2, 1))
+            # Only the atoms near the one that moved need their kernel sums again.
+            near = np.tile((features.reshape(2, *plain.shape) != plain).any(axis=(0, 2)), 2)
+            near |= not descriptor.local or self.covariance.pooling != "sum"
+            if near.any():
+                own[near] = self(moved.keep(near) if descriptor.local else moved, features[near], True)[1]
+            ahead, back = pullback(own).reshape(2, -1)
+            return (ahead - back) / (2 * _DISPLACEMENT)
+
+        steps = _DISPLACEMENT * np.eye(frame.positions.size).reshape(-1, *frame.positions.shape)
+        with progress("Hessian", len(steps)) as advance:
+            rows = np.array(run_all(row, steps, lambda _: advance(1)))
+        return (rows + rows.T) / 2

@@ -20,10 +20,14 @@ def prior_variance(covariance: Covariance, frames: Frames, features: Array) -> A
             own = features[frames.offsets[span.start] : frames.offsets[span.stop]]
             parts.append(np.diag(Gram(covariance, part, own)(part, own)))
         return np.concatenate(parts)
-    images = covariance.sites(frames, features, images=True)[0].points.reshape(len(frames), -1, features.shape[1])
-    offsets = images - (features * covariance.factor)[:, None]
-    distances = np.abs(offsets).sum(axis=-1) if covariance.kernel.manhattan else np.vecdot(offsets, offsets)
-    return covariance.kernel.profile(distances)[0].mean(axis=1)
+    if covariance.images is None:
+        return np.ones(len(frames))
+    points = np.ascontiguousarray((features * covariance.factor).T)  # Whole rows are the quickest to permute.
+    distances = np.empty((covariance.copies, len(frames)))
+    for image, own in zip(covariance.images, distances, strict=True):
+        offsets = points[image] - points
+        np.sum(np.abs(offsets) if covariance.kernel.manhattan else np.square(offsets), axis=0, out=own)
+    return covariance.kernel.profile(distances)[0].mean(axis=0)
 
 
 @dataclass(eq=False)

@@ -87,11 +87,14 @@ class LargeFit:
         self._steps = self._steps if self.full else min(self._steps, _INDUCING_STEPS)
 
     def _sites(self, rows: Array) -> float:
-        """A number whose products for two sets of rows count the kernel values between them."""
-        frames, covariance = np.unique(self.observations.owners[rows]), self.settings.covariance
-        if covariance.descriptor.local:
-            return float(self.observations.frames.sizes[frames].sum())
-        return len(frames) * covariance.copies**0.5
+        """A number whose products for two sets of rows are the work between them, in plain kernel values."""
+        observations, covariance = self.observations, self.settings.covariance
+        frames = np.unique(observations.owners[rows])
+        length = covariance.descriptor.features(observations.frames.take([0])).shape[1]
+        cost = max(1.0, length / 100) * (4 if (rows >= observations.value_count).any() else 1)
+        if covariance.descriptor.local:  # About two pairs of atoms in five are of one element.
+            return float(observations.frames.sizes[frames].sum()) * (0.4 * cost) ** 0.5
+        return len(frames) * (covariance.copies * cost) ** 0.5
 
     def _sums(self, centres: Array, weights: Array, rows: Array) -> Array:
         return self.observations.sums(self.settings.covariance, centres, weights, rows)
