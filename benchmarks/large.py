@@ -7,6 +7,7 @@ With --keep, the xTB labels of aspirin are left in that folder, and a later run 
 
 import argparse
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from ase.md.verlet import VelocityVerlet
 from molecules import SMILES, rattled
 from timing import in_new_process, print_table, resident, timed
 
-from omfml_ase import Dataset, OMFMLCalculator, compress, evaluate, train
+from omfml_ase import OMFMLCalculator, compress, evaluate, train
 from qc_gen.base.frames import Frames
 from qc_gen.base.read import as_frames
 
@@ -70,21 +71,22 @@ def forces(folder: Path) -> None:
     print_table(HEADER, (in_new_process(partial(row, frames.take(np.arange(count)), test)) for count in (250, 2000)))
 
 
-def compression(_: Path) -> None:
-    counts = {"mid": 10_000, "high": 200}
-    data, test = (
-        Dataset.read(rattled(MOLECULE, 10_000, 0, counts)),
-        rattled(MOLECULE, 1000, 1, {"high": 1000}, ("high",)),
-    )
-    model, start, rows = train(data), test.atoms(0), []
-    for name, options in (("As trained", None), ("--centres 820", {"centres": 820}), ("By default", {})):
+def compressed_rows(name: str, count: int) -> Iterator[list[object]]:
+    data, test = rattled(name, count, 0, {"mid": count, "high": 100}), rattled(name, 1000, 1, {"high": 1000}, ("high",))
+    model, start = train(data), test.atoms(0)
+    tenth = (count + 100) // 10 - 100
+    for label, options in (("As trained", None), (f"--centres {tenth}", {"centres": tenth}), ("By default", {})):
         seconds, own = (0.0, model) if options is None else timed(partial(compress, model, **options))
         atoms = Atoms(start.numbers, start.positions, calculator=OMFMLCalculator(own))
         step = timed(partial(VelocityVerlet(atoms, 0.001 * units.fs).run, 200), 5)[0] / 200
         summary, centres = evaluate(own, test).summary(), sum(len(stage.term.centres) for stage in own.stages)
         errors = [1e3 * error for error in (summary["mae"], own.info["error"], summary["force_mae"])]
-        rows.append([name, centres, *errors, 1e6 * step, seconds])
-    print_table(["Model", *HEADER[2:6], "VelocityVerlet step, µs", "Seconds to compress"], rows)
+        yield [name, label, centres, *errors, 1e6 * step, seconds]
+
+
+def compression(_: Path) -> None:
+    rows = (own for name, count in (("aspirin", 5000), (MOLECULE, 10_000)) for own in compressed_rows(name, count))
+    print_table(["Molecule", "Model", *HEADER[2:6], "VelocityVerlet step, µs", "Seconds to compress"], rows)
 
 
 def main() -> None:

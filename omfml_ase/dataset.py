@@ -16,7 +16,7 @@ from qc_gen.base.frames import Array, Frames
 from qc_gen.base.keys import STATE
 from qc_gen.base.read import FrameSource, as_frames
 
-MAX_LEVELS = 32
+MAX_LEVELS, MAX_FRAMES = 32, 2_000_000
 EXTENSIVE = ("energy", "atomization")
 # The level of labels that name none, such as the plain energy in an ordinary ASE file.
 UNNAMED = "reference"
@@ -161,12 +161,17 @@ class Dataset:
             if level not in self.values:
                 raise unknown(f"level of {self.property}", level, self.values)
         masks = nested_draw({level: self.mask(level) for level in counts}, counts, seed)
+        used = np.flatnonzero(np.any(list(masks.values()), axis=0))
+        if len(used) > MAX_FRAMES:
+            raise InputError(
+                f"There are {len(used)} frames, and the limit is {MAX_FRAMES}. Use fewer: --level LEVEL:N."
+            )
         have = [level for level in counts if (self.force_mask(level) & masks[level]).any()]
         wanted = have if forces is True else list(level_counts(forces or []))
         for level in wanted:
             if level not in have:
                 raise InputError(f"The frames used have no forces@{level}. Compute them, or do not name that level.")
-        return self.masked(masks, wanted).take(np.flatnonzero(np.any(list(masks.values()), axis=0)))
+        return self.masked(masks, wanted).take(used)
 
     def masked(self, masks: Mapping[str, Array], forces: Iterable[str]) -> "Dataset":
         """All frames, with the labels of some levels where their `masks` are true, and some of their `forces`."""

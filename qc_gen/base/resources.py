@@ -7,6 +7,7 @@ from pathlib import Path
 
 _MOUNT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_THREAD_BYTES = 2**28  # Address space that stacks and BLAS buffers may still claim.
 
 
 def available_cores() -> int:
@@ -21,10 +22,12 @@ def available_cores() -> int:
 
 
 def available_memory() -> int:
-    """The bytes that can still be allocated, on the machine and under every enclosing cgroup's limit."""
+    """The bytes that can still be allocated, on the machine, under `ulimit -v` and under every cgroup's limit."""
     import psutil
 
-    room = [psutil.virtual_memory().available]
+    room, process = [psutil.virtual_memory().available], psutil.Process()
+    if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        room.append(max(0, cap - process.memory_info().vms - _THREAD_BYTES))
     for group in _cgroups("memory"):
         for limit in _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes"):
             room.append(max(0, limit - _anonymous_bytes(group)))

@@ -104,3 +104,12 @@ def test_forces_that_do_not_fit_the_energies_are_refused(factor, cause):
     with pytest.raises(InputError, match=f"{cause}.*--no-forces"):
         Dataset.read(frames)
     assert not Dataset.read(frames, forces=False).forces
+
+
+def test_too_many_levels_or_frames_are_refused(monkeypatch):
+    positions = [atoms.positions for atoms in labelled("H2O", {"high": 6})]
+    with pytest.raises(InputError, match="33 levels, and the limit is 32"):
+        Dataset.from_arrays([8, 1, 1], positions, {f"level{index}": np.arange(6.0) for index in range(33)})
+    monkeypatch.setattr("omfml_ase.dataset.MAX_FRAMES", 5)
+    with pytest.raises(InputError, match="6 frames, and the limit is 5"):
+        Dataset.from_arrays([8, 1, 1], positions, {"high": np.arange(6.0)})

@@ -1,5 +1,9 @@
 """Fits beyond the exact solver's limit, and compression."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from ase.calculators.fd import calculate_numerical_forces
@@ -7,6 +11,8 @@ from synthetic import LEVELS, dipole, labelled, rattled
 
 from omfml_ase import InputError, OMFMLCalculator, compress, evaluate, load, train
 from omfml_ase.fit import capacity, large
+from qc_gen.base.frames import Frames
+from qc_gen.base.write import write_frames
 
 FIXED = {"descriptor": "log-distance", "kernel": "matern72", "sigma": 2.0, "regularization": 1e-10}
 
@@ -91,3 +97,15 @@ def test_other_kinds_of_model_compress(test, options):
     small = compress(model, centres=40)
     assert len(small.stages[0].term.centres) <= 40
     assert np.abs(small.predict(test) - model.predict(test)).mean() < 3 * small.info["loss"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the limit")
+def test_under_a_cap_on_memory_a_matrix_that_cannot_fit_is_refused(tmp_path):
+    write_frames(tmp_path / "data.xyz", Frames.from_atoms(labelled("H2O", {"high": 18_000})))
+    script = (
+        "ulimit -v 2500000; exec \"$0\" -c 'from omfml_ase.cli import main; main()' train data.xyz --exact-limit 18000"
+    )
+    script += "".join(f" --{name} {value}" for name, value in FIXED.items())
+    options = {"cwd": tmp_path, "env": os.environ | {"OPENBLAS_NUM_THREADS": "1"}, "capture_output": True, "text": True}
+    result = subprocess.run(["bash", "-c", script, sys.executable], **options)
+    assert (result.returncode, result.stderr[:38]) == (1, "Error: A kernel matrix of 18000 labels")
