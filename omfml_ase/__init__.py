@@ -1,7 +1,8 @@
 """Multifidelity kernel models of molecular properties, served through ASE."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from qc_gen.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from omfml_ase.calculator import OMFMLCalculator, OutOfDomainError
@@ -50,9 +51,4 @@ _HOMES = {
     "predict_trajectory": "omfml_ase.trajectory",
     "train": "omfml_ase.training",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -1,7 +1,8 @@
 """Nested multifidelity quantum-chemistry data from PySCF. Each name is imported when it is first used."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from qc_gen.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from qc_gen.generation import generate
@@ -13,17 +14,12 @@ if TYPE_CHECKING:
 
 __all__ = ["Level", "generate", "keep_workers", "merge", "sample", "status"]
 
-_MODULES = {
-    "Level": "levels",
-    "generate": "generation",
-    "keep_workers": "workers.pool",
-    "merge": "merging",
-    "sample": "sampling",
-    "status": "report",
+_HOMES = {
+    "Level": "qc_gen.levels",
+    "generate": "qc_gen.generation",
+    "keep_workers": "qc_gen.workers.pool",
+    "merge": "qc_gen.merging",
+    "sample": "qc_gen.sampling",
+    "status": "qc_gen.report",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)
