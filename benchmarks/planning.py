@@ -105,7 +105,7 @@ CASES = {
 def nested(case: Case, frames: Frames, counts: dict[str, int], forces: bool, seed: int) -> tuple[Dataset, float] | None:
     """The first frames of a draw at each level, and their seconds; None if the file lacks some of those labels."""
     order = np.argsort(draws(frames, seed))
-    order, data = order[~np.isin(order, case.reserved)], Dataset.read(frames, case.property, list(counts))
+    order, data = order[~np.isin(order, case.reserved)], Dataset.read(frames, case.property, case.levels)
     masks = {level: np.isin(np.arange(len(frames)), order[:count]) for level, count in counts.items()}
     with_forces, free, seconds = list(counts)[:-1] * forces, free_levels(counts, case.property), 0.0
     for level, mask in masks.items():

@@ -9,7 +9,7 @@ import click
 import numpy as np
 from ase import Atoms, units
 from ase.md.bussi import Bussi
-from ase.md.velocitydistribution import MaxwellBoltzmannDistribution
+from ase.md.velocitydistribution import thermalize_momenta
 from ase.optimize import BFGS
 from ase.vibrations import VibrationsData
 from timing import print_table
@@ -29,7 +29,7 @@ def held(start: Atoms, calculator: OMFMLCalculator, kelvin: float, seed: int) ->
     """The picoseconds that a run lasts before the guard stops it or a bond changes."""
     atoms, rng, bonds = start.copy(), np.random.default_rng(seed), Bonds(start.numbers, start.positions)
     atoms.calc = calculator
-    MaxwellBoltzmannDistribution(atoms, temperature_K=kelvin, rng=rng)
+    thermalize_momenta(atoms, kelvin, rng=rng)
     dynamics = Bussi(atoms, FEMTOSECONDS * units.fs, kelvin, 100 * units.fs, rng=rng)
     with progress("Dynamics", PICOSECONDS) as advance:
         for done in range(PICOSECONDS):

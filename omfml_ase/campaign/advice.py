@@ -1,4 +1,4 @@
-"""A plan for labels that were made by hand, and the commands that carry it out."""
+"""A plan for labels that were made outside a run, and the commands that carry it out."""
 
 import math
 import shlex
@@ -11,7 +11,7 @@ import numpy as np
 from omfml_ase.campaign.hierarchy import force_ratios, free_levels, parsed
 from omfml_ase.dataset import EXTENSIVE, Dataset
 from omfml_ase.planning.costs import spent_seconds, timed_levels
-from omfml_ase.planning.goal import FINEST_ERROR, duration, read_budget, read_error
+from omfml_ase.planning.goal import FINEST_ERROR, NO_MORE_DIGITS, NO_MORE_FRAMES, duration, read_budget, read_error
 from omfml_ase.planning.planner import Plan, Planner, require_times
 from omfml_ase.summary import milli
 from omfml_ase.training import train
@@ -80,8 +80,8 @@ class Advice:
             f"Expected mean absolute error: {error} (likely {low} to {high}); now {now}",
             f"CPU time: {duration(plan.seconds)} more, {duration(self.spent + plan.seconds)} in all",
         ]
-        limit = "the levels have all the frames that there are (--frames), or that fit in memory" * plan.exhausted
-        limit = "the labels themselves are no more exact" if plan.error <= FINEST_ERROR else limit
+        limit = f"{NO_MORE_FRAMES} (see --frames)" * plan.exhausted
+        limit = NO_MORE_DIGITS if plan.error <= FINEST_ERROR else limit
         if self.target_error and not self.reached:
             goal = milli(self.target_error, self.unit)
             lines.append(f"The target error of {goal} is out of reach: {limit or 'the budget does not suffice'}.")

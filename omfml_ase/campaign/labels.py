@@ -57,8 +57,9 @@ class Labels:
         self.folder.save()
         with self._store.claimed():
             extension = extended(self._store, frames)
-            with self._store.writing() as writer:
-                writer.add_frames(extension.new, extension.keys)
+            if extension.keys:
+                with self._store.writing() as writer:
+                    writer.add_frames(extension.new, extension.keys)
         self._read()
 
     def compute(self, wanted: Wanted, forces: Collection[str] = (), timeout: float | None = None) -> None:

@@ -12,11 +12,10 @@ from qc_gen.base.frames import Array, Frames
 from qc_gen.base.trajectory import Selection
 from qc_gen.sampling import sample_frames
 from qc_gen.sampling.chemistry import CANDIDATES
+from qc_gen.sampling.methods import MAX_STARTS
 from qc_gen.sampling.sources import read_source
 
 SAMPLED, HELD_OUT, EXPLORED = ORIGINS = ("sampled", "held-out", "explored")
-# A file with fewer structures holds conformers to start from; one with as many holds the frames themselves.
-_FEWEST_GIVEN = 20
 _MOST_GIVEN = 20_000
 _MOST_RESERVED = 256
 
@@ -38,7 +37,7 @@ class Pool:
         if isinstance(source, list):
             default = "relax" if len(source) > 1 else "broad"
         else:
-            default = "pick" if len(source) >= _FEWEST_GIVEN else "broad"
+            default = "pick" if len(source) > MAX_STARTS else "broad"
         return self._config.sampling or default, len(source)
 
     @property

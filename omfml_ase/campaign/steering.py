@@ -1,7 +1,7 @@
 """A run that chooses its own levels and counts: train, explore, plan, label, and again."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -19,7 +19,7 @@ from omfml_ase.dataset import EXTENSIVE, Dataset
 from omfml_ase.fit.search import MIN_FRAMES
 from omfml_ase.model import Model
 from omfml_ase.modelfile import load
-from omfml_ase.planning.goal import FINEST_ERROR, duration
+from omfml_ase.planning.goal import FINEST_ERROR, NO_MORE_DIGITS, NO_MORE_FRAMES, duration
 from omfml_ase.planning.planner import Plan, Planner
 from omfml_ase.summary import milli
 from omfml_ase.training import train
@@ -32,12 +32,13 @@ _GROWTH, _LEAST_GROWTH = 2.0, 1.3
 _HELD_OUT_SHARE, _REPAIR_SHARE, _NEGLIGIBLE_SHARE = 0.1, 0.04, 0.05
 # As far as the budget allows, at least so many frames are held out, or as many as take so many seconds.
 _USUAL_HELD_OUT, _HELD_OUT_SECONDS, _MOST_HELD_OUT = 8, 1.0, 64
+# Until the target level has so many labels, it gets at least this share of each round.
 _TRUSTED_FRAMES, _TARGET_SHARE = 12, 0.3
 _MOST_REPAIRS = 6
 _PICOSECONDS, _SHORT_SHARE = 200.0, 0.1
 # A kernel that was chosen on fewer labels than this is chosen again, rather than only tuned.
 _SETTLED_ROWS = 150
-_NO_BUDGET, _NO_FRAMES = "the budget is spent", "the levels have all the frames that there are, or that fit in memory"
+_NO_BUDGET = "the budget is spent"
 
 
 class Steering:
@@ -78,7 +79,8 @@ class Steering:
                 self._keep(model, now)
                 plan = self._insured(planner, self._next_plan(planner, now), now)
                 if not self._label(model, plan, _REPAIR_SHARE):
-                    verdict = self._stopped(_NO_FRAMES if plan.exhausted or not self._config.budget else _NO_BUDGET)
+                    cause = NO_MORE_FRAMES if plan.exhausted or not self._config.budget else _NO_BUDGET
+                    verdict = self._stopped(NO_MORE_DIGITS if plan.error <= FINEST_ERROR else cause)
             if verdict:
                 self._explore(model, now, 1.0)
                 self._keep(model, now)
@@ -91,11 +93,11 @@ class Steering:
 
     def _fit(self, levels: Sequence[str], earlier: Model | None) -> tuple[Model, Planner, Round]:
         spending, model = self._spending, train(self._data(levels), seed=self._config.seed, like=_settled(earlier))
-        data, info = self._data(self._record.levels, all_forces=True), model.info
+        data = self._data(self._record.levels, all_forces=True)
         sampled = self._labels.frames.take(self._pool.of(SAMPLED))
         planner = Planner(data, model, spending.free, spending.force_ratios, self._most, sampled, partial_forces=True)
-        forces = info["force_counts"]
-        now = Round(seconds=self._labels.spent, error=planner.present_error, counts=info["counts"], forces=forces)
+        counts, forces = model.info["counts"], model.info["force_counts"]
+        now = Round(seconds=self._labels.spent, error=planner.present_error, counts=counts, forces=forces)
         return model, planner, now
 
     def _label(self, model: Model, plan: Plan, repair_share: float) -> bool:
@@ -112,7 +114,7 @@ class Steering:
             allowed = self._config.property in EXTENSIVE and self._config.allows_forces(level)
             return allowed and frames.has(f"forces@{level}")[training].sum() >= MIN_FRAMES
 
-        forces: Collection[str] = list((filter if all_forces else takewhile)(has_forces, levels))
+        forces = list((filter if all_forces else takewhile)(has_forces, levels))
         return training_set(self._labels, dict.fromkeys(levels, training), forces)
 
     def _verdict(self, now: Round) -> str:
@@ -120,7 +122,7 @@ class Steering:
         if now.error <= self._aim(now):
             return "The target error is reached, by the run's own estimate."
         if now.error <= FINEST_ERROR:
-            return self._stopped("the labels themselves are no more exact")
+            return self._stopped(NO_MORE_DIGITS)
         if self._room(_REPAIR_SHARE) < _NEGLIGIBLE_SHARE * self._spending.budget:
             return self._stopped(_NO_BUDGET)
         # The first rounds are left out, since their errors rest on few frames.

@@ -1,4 +1,4 @@
-"""A budget and an error, as users write them."""
+"""A budget and an error, as users write and read them."""
 
 import math
 import re
@@ -8,6 +8,9 @@ from qc_gen.base.errors import InputError
 
 # Labels are converged to about this, in eV, so no time is spent on less.
 FINEST_ERROR = 1e-5
+# Why more time would not help.
+NO_MORE_DIGITS = "the labels themselves are no more exact"
+NO_MORE_FRAMES = "the levels have all the frames that are to be had, or that fit in memory"
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)", re.IGNORECASE)
 
 
