@@ -67,6 +67,7 @@ def aspirin(folder: Path) -> Frames:
 
 def forces(folder: Path) -> None:
     frames = aspirin(folder)
+    frames = frames.take(np.random.default_rng(0).permutation(len(frames)))  # They come conformer by conformer.
     test = frames.take(np.arange(2000, len(frames)))
     print_table(HEADER, (in_new_process(partial(row, frames.take(np.arange(count)), test)) for count in (250, 2000)))
 
