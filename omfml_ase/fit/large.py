@@ -26,6 +26,9 @@ from qc_gen.base.progress import progress
 _HELD_FRAMES, _HELD_SHARE = 1000, 1 / 40
 # Kernel values between two sites: in all steps, which is a few minutes on two cores; and in one step with D.
 _WORK, _FULL_STEP = 1e11, 1.6e9
+_WORK_PER_ROW = 4e5  # Keeps the time in proportion to the labels.
+# With r times the core's labels, inducing points do about as well as an exact fit to r to this power times as many.
+_INDUCING_POWER = 0.35
 _STEPS = 10, 500
 _INDUCING_STEPS = 30  # More only fit the training labels better.
 # The steps end when the last third of them has cut the squared residual by less than one share, or when the residual
@@ -79,12 +82,21 @@ class LargeFit:
     ) -> None:
         self.observations, self.settings, self.factor, self.split = observations, settings, factor, split
         self._others = ~(split.core | split.held)
+        core, others = self._sites(rows[split.core]), self._sites(rows[self._others])
+        affordable = max(_FULL_STEP**0.5, 2 * core)
+        # Where D is too large, a random part of it is still better than inducing points, up to a point.
+        self.full = not inducing and affordable >= core * (1 + others / core) ** _INDUCING_POWER
+        if self.full and core + others > affordable:
+            luck = np.random.default_rng(0).random(len(observations.frames))[observations.owners[rows]]
+            self._others &= luck < (affordable - core) / others
+            others = affordable - core
         self.core, self.others, self.held = rows[split.core], rows[self._others], rows[split.held]
-        core, others = self._sites(self.core), self._sites(self.others)
-        self.full = not inducing and (others <= core or (core + others) ** 2 <= _FULL_STEP)
         self.centres = np.concatenate([self.core, self.others]) if self.full else self.core
-        self._steps = int(np.clip(_WORK / (2 * core * others + self.full * others**2 + 1), *_STEPS))
-        self._steps = self._steps if self.full else min(self._steps, _INDUCING_STEPS)
+        if self.full:
+            work = min(_WORK, _WORK_PER_ROW * max(len(rows), core + others))
+            self._steps = int(np.clip(work / (2 * core * others + others**2 + 1), *_STEPS))
+        else:
+            self._steps = int(np.clip(_WORK / (2 * core * others + 1), _STEPS[0], _INDUCING_STEPS))
 
     def _sites(self, rows: Array) -> float:
         """A number whose products for two sets of rows are the work between them, in plain kernel values."""
@@ -102,10 +114,11 @@ class LargeFit:
     def note(self, level: str) -> str:
         """What is done, in a line."""
         how = "are added by conjugate gradients" if self.full else "adjust their weights by least squares"
+        unused = len(self._others) - len(self.core) - len(self.others) - len(self.held)
         return (
             f"{level}: {len(self.core)} labels are solved exactly, {len(self.others)} {how}, "
             f"and {len(self.held)} are held out."
-        )
+        ) + f" {unused} are not used, as they would take too long; a higher --exact-limit uses more." * bool(unused)
 
     def solve(self, labels: Array) -> tuple[Array, Array]:
         """From a label for each row: the weights of the `centres`, and the residuals at the held-out rows."""

@@ -38,7 +38,7 @@ def test_the_iterative_solver_is_as_good_as_the_exact_one(test, method, count, f
     assert 0.3 < iterative.info["error"] / summary["mae"] < 3
 
 
-@pytest.mark.parametrize(("count", "forces"), [(2000, ()), (160, ("high",))])
+@pytest.mark.parametrize(("count", "forces"), [(2400, ()), (180, ("high",))])
 def test_inducing_points_beat_the_exact_fit_to_as_many(test, monkeypatch, count, forces):
     monkeypatch.setattr(large, "_FULL_STEP", 0)
     frames = labelled("CH3OH", {"high": count}, forces)
@@ -46,6 +46,14 @@ def test_inducing_points_beat_the_exact_fit_to_as_many(test, monkeypatch, count,
     centres = len(model.stages[0].term.centres)
     assert centres < count / 7
     assert error(model, test, "force_mae") < 0.9 * error(train(frames[:centres], **FIXED), test, "force_mae")
+
+
+def test_more_labels_than_the_steps_can_afford_do_no_harm(test, monkeypatch):
+    monkeypatch.setattr(large, "_FULL_STEP", 600**2)
+    frames = labelled("CH3OH", {"high": 1500})
+    fewer, more = (train(own, exact_limit=120, symmetry=False, **FIXED) for own in (frames[:600], frames))
+    assert "are not used" in more.info["notes"][0]
+    assert error(more, test, "force_mae") < 1.15 * error(fewer, test, "force_mae")
 
 
 def test_different_molecules_and_dipoles_go_through_the_iterative_solver():
