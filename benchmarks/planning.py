@@ -37,7 +37,9 @@ KRR, PAPER, AUTO, FORCES, PLANNER = METHODS = (
     "planner",
 )
 RECIPE = {"method": "omfml", "descriptor": "coulomb", "kernel": "matern32", "regularization": 1e-9}
-FEWEST_VALIDATION = 24
+VALIDATION_FRAMES = (24, 64)
+# With forces, the doubling is beyond the planner's dearest point from here on.
+LARGEST_WITH_FORCES = 40
 
 # Method -> (points, 2): the mean CPU seconds and the mean error in meV, over the seeds.
 Curves = dict[str, Array]
@@ -71,7 +73,7 @@ CASES = {
         "energy",
         ["hf/sto-3g", "mp2/6-31g", "mp2/cc-pvdz", "ccsd(t)/cc-pvdz"],
         range(192, 256),
-        (5, 10, 20, 40, 120),
+        (5, 10, 20, 40, 96),
         (17, 34, 84, 170),
     ),
     "ethanol": Case(
@@ -80,7 +82,7 @@ CASES = {
         list(SETS["ethanol"].counts),
         range(40, 64),
         (5, 10, 18, 30),
-        (14, 25, 45),
+        (12, 14, 25, 45),
     ),
     "formaldehyde-excitation": Case(
         "Formaldehyde excitation, EOM-CCSD/cc-pVDZ",
@@ -126,11 +128,14 @@ def models(case: Case, frames: Frames, method: str, size: int, seed: int) -> Ite
         run = replay(config.model_copy(update={"seed": seed}), frames, np.array(case.reserved))
         yield run.result.model, run.seconds
         return
+    if method == FORCES and size > LARGEST_WITH_FORCES:
+        return
     counts = {level: size * 2**place for place, level in reversed(list(enumerate(reversed(case.levels))))}
     if found := nested(case, frames, {target: size} if method == KRR else counts, method == FORCES, seed):
         data, seconds = found
         if method == PAPER:
-            validation = frames.take(case.reserved[: int(np.clip(size, FEWEST_VALIDATION, 64))])
+            count = min(int(np.clip(size, *VALIDATION_FRAMES)), len(case.reserved))
+            validation = frames.take(case.reserved.start + np.arange(count) * len(case.reserved) // count)
             yield train(data, validation=validation, **RECIPE), seconds + validation.info[f"seconds@{target}"].sum()
         else:
             yield train(data, method="krr" if method == KRR else "auto"), seconds

@@ -129,7 +129,7 @@ class Chain:
         parts = np.transpose([self._part(place, counts[:, place]) for place in self._places])
         seconds = np.sum([self._seconds(place, counts) for place in self._places], axis=0)
         rows = np.array([self._rows(place) for place in self._places])
-        fits = training_seconds(counts * rows) - training_seconds(self._least * rows)
+        fits = training_seconds(counts * rows) - training_seconds(rows * self._least)
         return Points(counts, seconds, seconds + fits.sum(axis=1), parts, np.linalg.norm(parts, axis=1))
 
     def _rows(self, place: int) -> float:
