@@ -19,6 +19,8 @@ from qc_gen.base.frames import Frames
 # What a level must gain, in the logarithm of the error, to be worth its place. A pilot can show as much by chance.
 _MARGIN = 0.05
 _BEAM = 3
+# A pilot seldom meets the worst frames, and curves flatten, so the error's range reaches further up than down.
+_SKEW = 1.4
 # With fewer frames of each formula, a molecule's forces say little about the next molecule's energy.
 _FRAMES_FOR_FORCES = 4
 
@@ -102,7 +104,7 @@ class Planner:
             [offer.level for offer in self._offers if offer.level not in chain.levels],
             float(point.seconds),
             expected,
-            (expected / spread, expected * spread),
+            (expected / spread, expected * spread**_SKEW),
             bool((point.counts == chain.frontier.counts[-1]).all()),
         )
 
