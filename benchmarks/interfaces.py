@@ -1,4 +1,4 @@
-"""Every model feature through the command, Python and the calculator, on 3 to 137 atoms, with synthetic labels.
+"""Every feature through the command, Python and the calculator, on 3 to 137 atoms, with synthetic labels.
 
 python benchmarks/interfaces.py [--frames N ...] [MOLECULE ...]
 
@@ -49,13 +49,25 @@ def command(*arguments: object) -> tuple[float, float]:
 def rows(name: str, sizes: list[int], folder: Path, rate: float) -> Iterator[Row]:
     data, path, test = folder / "data.xyz", folder / "model.omfml", folder / "test.xyz"
     counts = {"mid": 256, "high": 32}
-    write_frames(data, labelled := rattled(name, 256, 0, counts))
+    labelled = rattled(name, 256, 0, counts)
+    for level, seconds in (("mid", 1.0), ("high", 20.0)):
+        labelled.info[f"seconds@{level}"] = np.where(labelled.has(f"energy@{level}"), seconds, np.nan)
+    write_frames(data, labelled)
     write_frames(test, rattled(name, 100, 1, {"high": 100}))
     seconds, model = timed(partial(train, labelled))
     yield ["train, 256/32", "Python", seconds, "", "", ""]
     yield ["train, 256/32", "command", *command("train", data, "-o", path), "", ""]
     yield ["evaluate, 100", "command", *command("evaluate", path, test), "", ""]
     yield ["compress", "command", *command("compress", path, "--centres", 16, "-o", folder / "small.omfml"), "", ""]
+    yield ["plan", "command", *command("plan", data, "--budget", "1h"), "", ""]
+    curve = ("--test", test, "--draws", 3, "-o", folder / "curves")
+    yield ["curve, 3 draws", "command", *command("curve", data, *curve), "", ""]
+    write_frames(few := folder / "few.xyz", labelled.take(np.arange(4 if labelled.sizes[0] > 100 else 100)))
+    cheap = ("--level", "gfn2-xtb", "--no-check", "-o", folder / "data.db")
+    yield ["generate, xTB", "command", *command("generate", few, *cheap), "", ""]
+    if labelled.sizes[0] < 100:
+        thermal = (f"smiles:{SMILES[name]}", "-n", 8, "-o", folder / "sampled.xyz")
+        yield ["sample, 8", "command", *command("sample", *thermal), "", ""]
     work = flops(model, labelled.take([0]))
     for size in (size for size in sizes if size * work < MAX_FLOPS):
         write_frames(long := folder / "long.xyz", frames := rattled(name, size, 2))
@@ -71,6 +83,16 @@ def rows(name: str, sizes: list[int], folder: Path, rate: float) -> Iterator[Row
         peer = ["ase.io.iread", read]
         yield [f"predict, {size}", "command", *command("predict", path, long, "-o", folder / "out.csv"), *peer]
         yield [f"export, {size}", "command", *command("export", long, "-o", folder / "out.xyz"), *peer]
+        np.savetxt(table := folder / "own.txt", np.arange(size))
+        imported = (long, table, "--property", "own", "--unit", "eV", "-o", folder / "out.xyz")
+        yield [f"import, {size}", "command", *command("import", *imported), *peer]
+        yield [
+            f"spectrum, {size}",
+            "command",
+            *command("spectrum", folder / "out.csv", "-o", folder / "spectra"),
+            "",
+            "",
+        ]
     images = [labelled.atoms(index) for index in range(20)]
     atoms = Atoms(images[0].numbers, calculator=OMFMLCalculator(model))
 

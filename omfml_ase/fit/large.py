@@ -26,7 +26,8 @@ from qc_gen.base.progress import progress
 _HELD_FRAMES, _HELD_SHARE = 1000, 1 / 40
 # Kernel values between two sites: in all steps, which is a few minutes on two cores; and in one step with D.
 _WORK, _FULL_STEP = 1e11, 1.6e9
-_WORK_PER_ROW = 4e5  # Keeps the time in proportion to the labels.
+# Times rows^0.9, this keeps the time in proportion to the labels: large sums are slower per value.
+_WORK_PER_ROW = 1e6
 # With r times the core's labels, inducing points do about as well as an exact fit to r to this power times as many.
 _INDUCING_POWER = 0.35
 _STEPS = 10, 500
@@ -93,7 +94,7 @@ class LargeFit:
         self.core, self.others, self.held = rows[split.core], rows[self._others], rows[split.held]
         self.centres = np.concatenate([self.core, self.others]) if self.full else self.core
         if self.full:
-            work = min(_WORK, _WORK_PER_ROW * max(len(rows), core + others))
+            work = min(_WORK, _WORK_PER_ROW * max(len(rows), core + others) ** 0.9)
             self._steps = int(np.clip(work / (2 * core * others + others**2 + 1), *_STEPS))
         else:
             self._steps = int(np.clip(_WORK / (2 * core * others + 1), _STEPS[0], _INDUCING_STEPS))
