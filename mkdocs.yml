@@ -1,6 +1,6 @@
 site_name: omfml-ase
 theme: readthedocs
-markdown_extensions: [tables, fenced_code, l2m4m]
+markdown_extensions: [tables, fenced_code, "l2m4m:LaTeX2MathMLExtension"]
 validation:
   omitted_files: warn
   anchors: warn

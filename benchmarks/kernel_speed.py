@@ -71,7 +71,7 @@ def start_up(model: Model) -> tuple[float, float]:
         model.save(path := Path(folder) / "model.omfml")
         script = (
             "import sys; from ase import Atoms; from omfml_ase import OMFMLCalculator\n"
-            f"Atoms('C6H6', {BENZENE.positions.tolist()}, calculator=OMFMLCalculator(sys.argv[1])).get_potential_energy()"
+            f"OMFMLCalculator(sys.argv[1]).get_potential_energy(Atoms('C6H6', {BENZENE.positions.tolist()}))"
         )
         runs = [
             partial(subprocess.run, [sys.executable, "-c", own, path], check=True) for own in (script, "import ase.io")

@@ -79,7 +79,7 @@ class _Copier:
         labels = self.observations.labels(own.values, own.forces)
         self.rows = np.flatnonzero(~np.isnan(labels))
         self.labels, self.per_frame = labels[self.rows], len(self.rows) / len(frames)
-        self.most = min(enough, exact_rows(self.observations, self.rows, covariance, None))
+        self.most = min(int(enough), exact_rows(self.observations, self.rows, covariance, None))
 
     def counts(self) -> Array:
         """Numbers of centres to try, ascending, each worth the loss in speed."""

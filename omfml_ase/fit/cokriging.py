@@ -78,7 +78,7 @@ def _fit_level(levels: Levels, level: str, earlier: list[_Fitted], search: Searc
     labels, design = levels.labels[level][rows], observations.design(rows)
     regressors, doubts = _regressors(levels, earlier, rows)
     used = usable(regressors, design @ span_of(design)[0], labels)
-    holes = doubts[:, used].any(axis=1)
+    holes = doubts[:, used].sum(axis=1) > 0
     holes &= holes.mean() <= 0.5 and len(np.unique(observations.owners[rows[~holes]])) >= 8
     problem = Problem(rows, labels, design, regressors, doubts, holes, used)
     whole = problem.take(~holes)

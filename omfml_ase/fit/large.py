@@ -151,7 +151,7 @@ class LargeFit:
             own = rest / units
             weights = np.concatenate([-self.factor.solve(self._sums(self.others, own, self.core)), own])
             product = (self._sums(self.centres, weights, self.others) + noise * own) / units
-            if not (size := rest @ product) > 0:  # Rounding is all that is left.
+            if not (size := float(rest @ product)) > 0:  # Rounding is all that is left.
                 return
             change, effect, last = weights + size / last * change, product + size / last * effect, size
             step = size / (effect @ effect)
@@ -162,7 +162,8 @@ class LargeFit:
         """The same, by conjugate gradients on the normal equations."""
         shift, direction, last, rest = np.zeros_like(core_units), np.zeros_like(core_units), 1.0, rest / units
         while (slope := core_units * self.factor.solve(self._sums(self.others, rest / units, self.core)) - shift).any():
-            direction, last = slope + direction * (slope @ slope / last), slope @ slope
+            size = float(slope @ slope)
+            direction, last = slope + direction * (size / last), size
             change = self.factor.solve(core_units * direction)
             effect = self._sums(self.core, change, self.others) / units
             step = (slope @ direction) / (effect @ effect + direction @ direction)
