@@ -35,9 +35,12 @@ def cokriging(levels: Levels, search: Search) -> Fit:
     """Fit every level in turn, those with the most frames first and the target last."""
     count = levels.observations.value_count
     cheaper = [level for level in levels.labels if level != levels.target]
+    cheaper.sort(key=lambda level: np.isnan(levels.labels[level][:count]).sum())
+    if _takes_hints(search):  # They come from the first level, which must not be a useless one.
+        cheaper.sort(key=lambda level: not levels.follows(level))
     fitted: list[_Fitted] = []
-    for level in [*sorted(cheaper, key=lambda level: np.isnan(levels.labels[level][:count]).sum()), levels.target]:
-        if len(fitted) == 1:
+    for level in [*cheaper, levels.target]:
+        if len(fitted) == 1 and _takes_hints(search):
             search = _with_hints(levels, fitted[0], search)
         fitted.append(_fit_level(levels, level, fitted, search))
     stages = [own.stage for own in fitted]
@@ -60,12 +63,16 @@ def cokriging(levels: Levels, search: Search) -> Fit:
     return Fit(stages, [own.settings for own in fitted], error, coefficients, notes, shares)
 
 
-def _with_hints(levels: Levels, first: _Fitted, search: Search) -> Search:
-    """For an intensive property of different molecules, later levels get the first one's value as a feature."""
-    observations, covariance = levels.observations, first.settings.covariance
+def _takes_hints(search: Search) -> bool:
+    """Whether this is an intensive property of different molecules, with the widths still to be chosen."""
+    covariance = search.candidates[0].covariance
     one_molecule = isinstance(covariance.descriptor, PairDistances) or not covariance.descriptor.builtin
-    if covariance.pooling != "average" or one_molecule or search.sigma is not None:
-        return search
+    return covariance.pooling == "average" and not one_molecule and search.sigma is None
+
+
+def _with_hints(levels: Levels, first: _Fitted, search: Search) -> Search:
+    """The search in which later levels get the first one's value as a feature."""
+    observations = levels.observations
     values = _regressors(levels, [first], np.arange(observations.value_count))[0][:, 0]
     if first.mse > 0.5 * values.var():  # A value that cannot be predicted is no help at prediction.
         return search

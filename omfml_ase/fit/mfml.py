@@ -55,15 +55,7 @@ def mfml(levels: Levels, search: Search, fit: CoefficientFit | None, validation:
 
 def choose_settings(levels: Levels, search: Search) -> Settings:
     """Those of the level with the most labels, among the levels that follow the target."""
-    target = levels.labels[levels.target]
-
-    def size(level: str) -> int:
-        both = ~np.isnan(levels.labels[level] + target)
-        own, other = levels.labels[level][both], target[both]
-        follows = abs(own @ other) >= 0.4 * np.linalg.norm(own) * np.linalg.norm(other) + 1e-12
-        return len(levels.rows(level)) if follows or level == levels.target or both.sum() < 8 else 0
-
-    level = max(levels.labels, key=size)
+    level = max(filter(levels.follows, levels.labels), key=lambda level: len(levels.rows(level)))
     rows = levels.rows(level)
     search = replace(search, earlier={level: search.earlier.get(levels.target, {})})  # A model files it so.
     return search(levels.observations, rows, levels.observations.design(rows), levels.labels[level][rows], level)

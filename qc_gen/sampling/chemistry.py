@@ -15,6 +15,7 @@ SMILES_SUFFIXES = (".smi", ".smiles", ".txt", ".csv")
 SDF_SUFFIXES = (".sdf", ".sd", ".mol")
 MAX_HEAVY_ATOMS = 200
 MAX_SMILES_LENGTH = 2000
+_TITLE_LINES = 20
 CANDIDATES = 8
 # kcal/mol by the force field: conformers higher than this above the best are no start for a thermal run.
 WINDOW = 5.0
@@ -58,14 +59,19 @@ def read_entries(path: Path) -> Iterator[Entry]:
 
 
 def _table_entries(path: Path, text: str) -> Iterator[Entry]:
-    rows = csv.reader(text.splitlines())
-    header = [title.strip().lower() for title in next(rows, [])]
-    if not (found := [place for place, title in enumerate(header) if "smiles" in title]):
+    lines = text.splitlines(keepends=True)
+    headers = [(index, line) for index, line in enumerate(lines[:_TITLE_LINES]) if "smiles" in line.lower()]
+    if not headers:
         raise InputError(f"{path} has no column of SMILES. Start it with a header such as name,smiles.")
+    # A title above the header may mention SMILES too, but has fewer cells.
+    start, line = max(headers, key=lambda own: len(re.findall(r"[^,;\t]*[^,;\s][^,;\t]*", own[1])))
+    rows = csv.reader(lines[start:], delimiter=max(",;\t", key=line.count))
+    header = [title.strip().lower() for title in next(rows)]
+    found = [place for place, title in enumerate(header) if "smiles" in title]
     named = [header.index(title) for title in ("name", "id", "title") if title in header]
     for row in filter(any, rows):
         cells = [row[place].strip() if place < len(row) else "" for place in found[:1] + named[:1]]
-        yield from_smiles(",".join(cells), f"line {rows.line_num},")
+        yield from_smiles(",".join(cells), f"line {start + rows.line_num},")
 
 
 def conformers(entry: Entry, count: int, seed: int, window: float = np.inf) -> Frames:

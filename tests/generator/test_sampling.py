@@ -131,6 +131,14 @@ def test_a_list_is_relaxed_keeps_its_names_and_skips_a_bad_molecule(tmp_path, su
     assert np.abs(frames.arrays["forces@gfn2-xtb"]).max() < 0.02
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("title", ["", "Our SMILES,\n\n"])
+def test_a_table_of_molecules_as_spreadsheets_save_it(tmp_path, separator, title):
+    (tmp_path / "list.csv").write_text(f"{title}Name,SMILES\nwater,O\n,\nmethane,C\n".replace(",", separator))
+    found = [(atoms.info["name"], len(atoms)) for atoms in sample(tmp_path / "list.csv", workers=1)]
+    assert found == [("water", 3), ("methane", 5)]
+
+
 def test_conformers_of_one_molecule_share_a_group():
     frames = sample(["CCCC", "O"], 2)
     assert [atoms.info["group"] for atoms in frames] == [0, 0, 1]

@@ -172,6 +172,16 @@ def test_a_level_may_depend_on_the_cheapest_in_a_nonlinear_way():
     )
 
 
+def test_a_useless_cheapest_level_does_not_take_the_place_of_that_feature():
+    frames = labelled(MIXED, {"low": 70, "high": 28})
+    for atoms, value in zip(frames, np.random.default_rng(0).normal(size=70), strict=True):
+        atoms.info["excitation@noise"] = value
+    options = {"property": "excitation", "descriptor": "mean-environment"}
+    plain, noisy = (train(frames, levels=[*first, "low", "high"], **options) for first in ([], ["noise"]))
+    assert noisy.expand().hint_source.level == "low"
+    assert error(noisy, held_out(MIXED, 70, 0.04)) < 1.1 * error(plain, held_out(MIXED, 70, 0.04))
+
+
 def test_an_element_that_the_target_level_never_saw_is_outside():
     frames = labelled(["CH4", "C2H4", "C2H6"], {"low": 30, "high": 30}) + labelled("H2O", {"low": 10})
     model = train(frames, kernel="matern52", sigma=5.0, regularization=1e-8)
