@@ -13,14 +13,13 @@ from omfml_ase.blocks import held_out_blocks
 from qc_gen.base.counts import LevelCounts, level_counts
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import STATE
+from qc_gen.base.keys import COSTS, STATE
 from qc_gen.base.read import FrameSource, as_frames
 
 MAX_LEVELS, MAX_FRAMES = 32, 2_000_000
 EXTENSIVE = ("energy", "atomization")
 # The level of labels that name none, such as the plain energy in an ordinary ASE file.
 UNNAMED = "reference"
-_NOT_PROPERTIES = ("seconds", "force_seconds")
 
 
 @dataclass
@@ -212,6 +211,21 @@ class Dataset:
         return order
 
 
+def as_dataset(
+    data: Dataset | FrameSource,
+    property: str | None,
+    levels: LevelCounts | None,
+    forces: bool | Iterable[str],
+    seed: int,
+) -> Dataset:
+    """`Dataset.read` of a source; or a data set, narrowed by the same options."""
+    if not isinstance(data, Dataset):
+        return Dataset.read(data, property, levels, forces=forces, seed=seed)
+    if property is not None and property.lower() != data.property:
+        raise InputError(f"The data set holds {data.property}, not {property}. Read it again with that property.")
+    return data.select(levels, forces=forces, seed=seed) if levels or forces is not True else data
+
+
 def columns(table: Mapping[str, Array], name: str) -> dict[str, Array]:
     """Level -> the labels ``name@level`` in a `Frames` table; else its plain `name`, as the level `UNNAMED`."""
     found = {key.partition("@")[2]: column for key, column in table.items() if key.startswith(f"{name}@")}
@@ -222,7 +236,7 @@ def columns(table: Mapping[str, Array], name: str) -> dict[str, Array]:
 
 def _property(frames: Frames, name: str | None) -> str:
     names = dict.fromkeys(key.partition("@")[0] for key in frames.info if "@" in key or key in ("energy", "dipole"))
-    known = [known for known in names if known not in _NOT_PROPERTIES and columns(frames.info, known)]
+    known = [known for known in names if known not in COSTS and columns(frames.info, known)]
     if name is not None and columns(frames.info, name.lower()):
         return name.lower()
     if not known:

@@ -16,6 +16,7 @@ from omfml_ase.stages import Expanded, Prediction, Stage
 from qc_gen.base.errors import FrameError, InputError
 from qc_gen.base.files import PathLike
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import unit_of
 from qc_gen.base.read import FrameSource, as_frames
 
 
@@ -55,7 +56,7 @@ class Model:
     @builtins.property
     def unit(self) -> str:
         """The unit of its values."""
-        return "e Å" if self.vector else "eV"
+        return unit_of(self.property)
 
     @builtins.property
     def ceiling(self) -> float | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from omfml_ase.baseline import Baseline
 from omfml_ase.covariance import Covariance, centroids
-from omfml_ase.dataset import EXTENSIVE, Dataset
+from omfml_ase.dataset import EXTENSIVE, Dataset, as_dataset
 from omfml_ase.descriptors import PAIR_DESCRIPTORS, descriptor_name
 from omfml_ase.descriptors.base import Descriptor
 from omfml_ase.descriptors.pairs import PairDistances
@@ -88,12 +88,7 @@ def train(
     if coefficients is not None and method != "omfml":
         raise InputError(f"The method {method} has no coefficient fit to choose. Add --method omfml.")
     combine = coefficient_fit(coefficients or ("ridge" if validation is None else "ols"))
-    if not isinstance(data, Dataset):
-        data = Dataset.read(data, property, levels, forces=forces, seed=seed)
-    elif property is not None and property.lower() != data.property:
-        raise InputError(f"The data set holds {data.property}, not {property}. Read it again with that property.")
-    elif levels or forces is not True:
-        data = data.select(levels, forces=forces, seed=seed)
+    data = as_dataset(data, property, levels, forces, seed)
     if method == "krr":
         data = data.select([data.target])
     setup = Setup(data, descriptor, kernel, sigma, regularization, symmetry, pooling, seed, exact_limit)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from omfml_ase.covariance import Covariance, Gram
-from omfml_ase.kernels import Euclidean, Manhattan, lay_out
+from omfml_ase.kernels import lay_out
 from omfml_ase.parallel import spans
 from qc_gen.base.frames import Array, Frames
 
@@ -30,6 +30,23 @@ def prior_variance(covariance: Covariance, frames: Frames, features: Array) -> A
     return covariance.kernel.profile(distances)[0].mean(axis=0)
 
 
+class _ImageGram:
+    """A `Gram` that permutes its few fixed frames once, which is cheaper than permuting every query."""
+
+    def __init__(self, covariance: Covariance, frames: Frames, features: Array) -> None:
+        self.covariance, self.size = covariance, len(frames)
+        points = covariance.sites(frames, features, images=True)[0].points
+        by_image = points.reshape(self.size, -1, points.shape[1]).swapaxes(0, 1)
+        self._layout = lay_out(by_image.reshape(points.shape), covariance.kernel)
+
+    def __call__(self, frames: Frames, features: Array) -> Array:
+        covariance, layout = self.covariance, self._layout
+        lifted, total = layout.lift(features * covariance.factor), np.zeros((len(frames), self.size))
+        for span in spans(self.size * covariance.copies, self.size):
+            total += covariance.kernel.profile(layout.tile(lifted, span))[0]
+        return total / covariance.copies
+
+
 @dataclass(eq=False)
 class Variance:
     """floor + gain * v, with v the Gaussian-process variance given the values at a few `anchors`.
@@ -49,30 +66,13 @@ class Variance:
     gain: float
 
     @cached_property
-    def gram(self) -> Gram:
+    def gram(self) -> Gram | _ImageGram:
         """Kernel matrices with the anchors."""
-        return Gram(self.covariance, self.anchors, self.covariance.descriptor.features(self.anchors))
-
-    @cached_property
-    def _layout(self) -> Euclidean | Manhattan:
-        """The anchors, one permutation after another. That is cheaper than permuting every query."""
-        covariance = self.covariance
-        points = covariance.sites(self.anchors, covariance.descriptor.features(self.anchors), images=True)[0].points
-        images = points.reshape(len(self.anchors), -1, points.shape[1]).swapaxes(0, 1)
-        return lay_out(images.reshape(points.shape), covariance.kernel)
-
-    def _cross(self, frames: Frames, features: Array) -> Array:
-        """The kernel matrix between the frames and the anchors."""
-        if self.covariance.permutations is None:
-            return self.gram(frames, features)
-        layout, size = self._layout, len(self.anchors)
-        lifted, total = layout.lift(features * self.covariance.factor), np.zeros((len(frames), size))
-        for span in spans(size * len(self.covariance.permutations), size):
-            total += self.covariance.kernel.profile(layout.tile(lifted, span))[0]
-        return total / len(self.covariance.permutations)
+        kind = Gram if self.covariance.permutations is None else _ImageGram
+        return kind(self.covariance, self.anchors, self.covariance.descriptor.features(self.anchors))
 
     def __call__(self, frames: Frames, features: Array) -> Array:
         """The variance at each frame; for a vector, the mean over its components."""
-        white = self._cross(frames, features) @ self.whitener.T
+        white = self.gram(frames, features) @ self.whitener.T
         left = prior_variance(self.covariance, frames, features) - np.vecdot(white, white)
         return self.floor + self.gain * np.maximum(left, 0.0).reshape(len(frames), -1).mean(axis=1)

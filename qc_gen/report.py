@@ -8,6 +8,7 @@ from ase.data import chemical_symbols
 
 from qc_gen.base.files import PathLike
 from qc_gen.base.frames import Array
+from qc_gen.base.keys import COSTS
 from qc_gen.base.store import Contents, Jump, Store
 
 
@@ -65,7 +66,7 @@ def _describe(contents: Contents, level: str, wanted: dict[tuple[str, str], Arra
     failures = defaultdict(list)
     for frame in sorted(frame for frame in causes if missing[frame]):
         failures[causes[frame]].append(frame)
-    times = [frames.info.get(f"{name}@{level}", np.zeros(len(frames))) for name in ("seconds", "force_seconds")]
+    times = [frames.info.get(f"{name}@{level}", np.zeros(len(frames))) for name in COSTS]
     return LevelStatus(
         done=int((contents.has(level, "seconds") & ~missing).sum()),
         pending=int(missing.sum()) - sum(map(len, failures.values())),

@@ -68,7 +68,7 @@ def read_requests(
         level, indices = Level.parse(name), _indices(name, listed.get(name, []), len(frames))
         wanted = _completed(names, name in with_forces)
         for each in wanted:
-            level.check(each, open_shell=bool((frames.multiplicities > 1).any()))
+            level.check(each, open_shell=frames.open_shell)
         requests.append(Request(level, wanted, 0 if name in listed else count or len(frames), indices))
     _check_hierarchy(requests, len(frames))
     return requests

@@ -159,7 +159,7 @@ def advise(
     ).all()
     most = frames or (len(given) if spare else math.inf)
     model = train(data, seed=seed)
-    ratios = force_ratios(data.levels, bool((given.multiplicities > 1).any())) if data.property in EXTENSIVE else {}
+    ratios = force_ratios(data.levels, given.open_shell) if data.property in EXTENSIVE else {}
     planner = Planner(
         data, model, free_levels(data.levels, data.property), ratios, lambda _, own: most if forces or not own else 0
     )

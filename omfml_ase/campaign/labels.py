@@ -89,6 +89,6 @@ class Labels:
 
     def _read(self) -> None:
         contents = self._store.contents()
-        self.frames = self._store.frames()
+        self.frames = contents.drop_jumps()
         self.failures = {(jump.frame, jump.level): "it jumps against the next level" for jump in contents.jumps}
         self.failures |= {key: failure.cause for key, failure in contents.failures.items()}

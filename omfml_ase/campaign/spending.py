@@ -28,7 +28,7 @@ class Spending:
     @property
     def force_ratios(self) -> dict[str, float]:
         """Those of the levels whose forces can be computed for the run's molecules."""
-        return force_ratios(self.labels.config.hierarchy(), bool((self.labels.frames.multiplicities > 1).any()))
+        return force_ratios(self.labels.config.hierarchy(), self.labels.frames.open_shell)
 
     @property
     def timeout(self) -> float | None:

@@ -25,6 +25,7 @@ from omfml_ase.summary import milli
 from omfml_ase.training import train
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array
+from qc_gen.base.keys import unit_of
 
 # The time spent grows by about this factor in each round, so that no plan looks far beyond what has been measured.
 _GROWTH, _LEAST_GROWTH = 2.0, 1.3
@@ -137,7 +138,7 @@ class Steering:
 
     @property
     def _unit(self) -> str:
-        return "e Å" if self._config.property == "dipole" else "eV"
+        return unit_of(self._config.property)
 
     def _aim(self, now: Round) -> float:
         """The expected error that meets the target, allowing for the scatter of an estimate from so few frames."""

@@ -9,7 +9,7 @@ import numpy as np
 from omfml_ase.curves.draws import Sample, Scorer
 from omfml_ase.curves.results import METHOD_NAMES, Curves, Point
 from omfml_ase.curves.sizes import curve_counts
-from omfml_ase.dataset import Dataset, nested_draw
+from omfml_ase.dataset import Dataset, as_dataset, nested_draw
 from omfml_ase.diagnostics.hierarchy import label_seconds
 from omfml_ase.evaluation import evaluate, reference_labels
 from omfml_ase.fit.coefficients import coefficient_fit
@@ -21,6 +21,7 @@ from omfml_ase.training import METHODS, Setup, train
 from qc_gen.base.counts import LevelCounts, level_counts
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import unit_of
 from qc_gen.base.progress import progress
 from qc_gen.base.read import FrameSource
 
@@ -68,7 +69,7 @@ def learning_curves(
     if draws < 1:
         raise InputError(f"There are {draws} draws. Ask for at least one; the paper has 10.")
     largest = level_counts(levels or [])
-    data = _pool(data, property, list(largest), forces)
+    data = as_dataset(data, property, list(largest), forces, seed)  # Without counts: all the labels to draw from.
     starts = _baselines(data, baselines)
     counts = curve_counts(data.counts, largest or dict.fromkeys(data.levels), sizes, scaling)
     masks = {level: data.mask(level) for level in data.levels}
@@ -78,7 +79,7 @@ def learning_curves(
     ]
     test = _reference(test, data, "test")
     validation = _reference(validation, data, "validation") if validation is not None and "omfml" in methods else None
-    curves = Curves(data.levels, "e Å" if data.property == "dipole" else "eV", [], [])
+    curves = Curves(data.levels, unit_of(data.property), [], [])
     if set(methods) & set(PAPER_METHODS):
         setup = Setup(data, seed=seed, **options)
         fit = coefficient_fit(coefficients or ("ridge" if validation is None else "ols"))
@@ -100,15 +101,6 @@ def _methods(methods: Iterable[str], coefficients: str | float | None) -> list[s
     if coefficients is not None and "omfml" not in names:
         raise InputError("Only omfml has a coefficient fit to choose. Add --method omfml.")
     return ["cokriging" if name == "auto" else name for name in names]
-
-
-def _pool(data: Dataset | FrameSource, name: str | None, levels: list[str], forces: bool | Iterable[str]) -> Dataset:
-    """All the labels of the levels, which the draws are taken from."""
-    if not isinstance(data, Dataset):
-        return Dataset.read(data, name, levels, forces=forces)
-    if name is not None and name.lower() != data.property:
-        raise InputError(f"The data set holds {data.property}, not {name}. Read it again with that property.")
-    return data.select(levels, forces=forces) if levels or forces is not True else data
 
 
 def _baselines(data: Dataset, baselines: Iterable[str]) -> list[str]:

@@ -90,6 +90,11 @@ class Regression:
         """Of the columns."""
         return np.linalg.solve(self._triangle, self._projection)
 
+    def explained(self, inverse: Array) -> Array:
+        """What to take from columns of inv(L), so that held-out residuals fit the coefficients again too."""
+        # Not quite all of the projection goes, or a block that alone fixes a coefficient would be singular.
+        return self.basis @ ((1 - 1e-5) * (self.basis.T @ inverse))
+
     @property
     def significance(self) -> Array:
         """Each coefficient over its standard error."""

@@ -123,6 +123,5 @@ def _pruned(factor: Factor, problem: Problem) -> tuple[Regression, Array, Array]
 def _held_out(factor: Factor, regression: Regression, held: Array, blocks: Array) -> Array:
     """Residuals of the `held` rows, with the regression's coefficients fitted again without each block."""
     inverse = factor.inverse_columns(np.flatnonzero(held))
-    # Not quite all of the projection goes, or a block that alone fixes a coefficient would be singular.
-    inverse -= regression.basis @ ((1 - 1e-5) * (regression.basis.T @ inverse))
+    inverse -= regression.explained(inverse)
     return held_out_residuals(inverse, regression.white[:, None], blocks[held])[:, 0]

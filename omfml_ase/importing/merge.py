@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from omfml_ase.importing.matching import Match, matches
-from omfml_ase.importing.units import COSTS
 from qc_gen.base.errors import FrameError, InputError
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import is_label
+from qc_gen.base.keys import COSTS, is_label
 
 # Labels that differ by less (eV, or eV per Angstrom) are the same result, rounded differently.
 _SAME = 1e-3

@@ -8,11 +8,11 @@ from string import Template
 import numpy as np
 from ase.symbols import Symbols
 
-from omfml_ase.importing.units import COSTS
 from qc_gen.base.counts import LevelCounts, level_counts
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import PathLike, open_text, writing_text
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import COSTS
 from qc_gen.base.progress import progress
 from qc_gen.base.store import identities
 from qc_gen.base.xyz import is_xyz

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from omfml_ase.importing.cells import Table, is_number, read_table
-from omfml_ase.importing.units import COSTS, factor, key_part, lookup, split_unit, units_of
+from omfml_ase.importing.units import factor, key_part, lookup, split_unit, units_of
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.files import plain_name
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import COSTS
 
 # Headings of columns that number or name the rows.
 _BOOKKEEPING = re.compile(

@@ -6,6 +6,7 @@ import unicodedata
 from ase import units
 
 from qc_gen.base.errors import InputError, unknown
+from qc_gen.base.keys import COSTS
 
 ENERGY = {
     "eV": 1.0,
@@ -19,7 +20,6 @@ ENERGY = {
 LENGTH = {"A": 1.0, "bohr": units.Bohr, "nm": units.nm}
 DIPOLE = {"eA": 1.0, "debye": units.Debye, "au": units.Bohr}
 TIME = {"s": 1.0, "min": 60.0, "h": 3600.0}
-COSTS = ("seconds", "force_seconds")
 
 _ALIASES = {
     **dict.fromkeys(("ha", "eh", "hartrees", "au"), "hartree"),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import COSTS
 
 # Level -> the levels whose energies fall out of its calculation.
 Free = Mapping[str, Collection[str]]
@@ -15,7 +16,7 @@ _POWER, _POWER_WEIGHT = 2.5, 0.1
 def timed_levels(frames: Frames) -> list[str]:
     """The levels that have a recorded time."""
     keys = (key.partition("@") for key in frames.info)
-    return list(dict.fromkeys(level for name, _, level in keys if name in ("seconds", "force_seconds")))
+    return list(dict.fromkeys(level for name, _, level in keys if name in COSTS))
 
 
 def _recorded(frames: Frames, level: str, forces: bool) -> Array:

@@ -195,7 +195,7 @@ class _Trial:
 
     def error(self, regression: Regression) -> float:
         """The mean absolute error of the values: a few residuals scatter, so the process's variance steadies them."""
-        inverse = self._inverse - regression.basis @ ((1 - 1e-5) * (regression.basis.T @ self._inverse))
+        inverse = self._inverse - regression.explained(self._inverse)
         residuals, variances = np.empty((2, inverse.shape[1]))
         for group in self._groups:
             covariance = np.linalg.pinv(inverse[:, group].T @ inverse[:, group], hermitian=True)

@@ -133,6 +133,11 @@ class Frames:
         return np.where(np.isnan(self.info["multiplicity"]), lowest, self.info["multiplicity"]).astype(int)
 
     @property
+    def open_shell(self) -> bool:
+        """Whether any frame has unpaired electrons."""
+        return bool((self.multiplicities > 1).any())
+
+    @property
     def extensive(self) -> set[str]:
         """The imported properties that are declared to be sums over atoms, by ``extensive="NAME ..."`` in `info`."""
         return {name for text in set(map(str, self.info.get("extensive", ()))) for name in text.lower().split()}

@@ -13,6 +13,7 @@ Array = NDArray[Any]
 
 PLAIN_LABELS = ("energy", "forces", "dipole")
 STATE = ("charge", "multiplicity")
+COSTS = ("seconds", "force_seconds")
 
 
 @lru_cache(maxsize=4096)
@@ -25,6 +26,11 @@ def stored_key(key: str) -> str:
 def is_label(key: str) -> bool:
     """Whether a stored key holds a computed result: ``PROPERTY@LEVEL``, or ASE's plain energy, forces or dipole."""
     return "@" in key or key in PLAIN_LABELS
+
+
+def unit_of(property: str) -> str:
+    """The unit of a property's values."""
+    return "e Å" if property == "dipole" else "eV"
 
 
 def by_key(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

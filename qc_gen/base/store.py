@@ -84,6 +84,18 @@ class Contents:
         """Which frames have this label."""
         return self.frames.has(f"{name}@{level}")
 
+    def drop_jumps(self) -> Frames:
+        """Take the labels that jump out of `frames`, and give those."""
+        frames = self.frames
+        for jump in self.jumps:
+            of_state = (jump.property, jump.property.replace("excitation", "oscillator_strength"))
+            for name in _OF_GROUND_STATE if jump.property == "energy" else of_state:
+                if (key := f"{name}@{jump.level}") in frames.info:
+                    frames.info[key][jump.frame] = np.nan
+                elif key in frames.arrays:
+                    frames.arrays[key][frames.span(jump.frame)] = np.nan
+        return frames
+
     def asked(self, level: str, name: str) -> Array:
         """Which frames this label was asked for."""
         mask = self.wanted.get((level, name), np.zeros(0, dtype=bool))
@@ -126,15 +138,7 @@ class Store:
     def frames(self, *, jumps: bool = False) -> Frames:
         """All frames in the order given, with their labels. Labels that jump are left out, unless `jumps` is true."""
         contents = self.contents()
-        frames = contents.frames
-        for jump in () if jumps else contents.jumps:
-            of_state = (jump.property, jump.property.replace("excitation", "oscillator_strength"))
-            for name in _OF_GROUND_STATE if jump.property == "energy" else of_state:
-                if (key := f"{name}@{jump.level}") in frames.info:
-                    frames.info[key][jump.frame] = np.nan
-                elif key in frames.arrays:
-                    frames.arrays[key][frames.span(jump.frame)] = np.nan
-        return frames
+        return contents.frames if jumps else contents.drop_jumps()
 
     def contents(self) -> Contents:
         """Everything, as it was at one moment."""
