@@ -4,20 +4,39 @@ import numpy as np
 
 from omfml_ase.descriptors.pairs import separations
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.geometry import bonded
 
 TIME_BLOCKS = 5
 _SAMPLE = 512
+_LIBRARY = 50  # With so many molecules, a model is meant for new ones, and conformers of one must stay together.
 
 
 def held_out_blocks(frames: Frames) -> Array:
-    """A block number per frame: by the frames' `group`, by stretches of a trajectory, or one block for each frame."""
+    """A block number per frame: by the frames' `group`, by molecule, by stretches of a trajectory, or one each."""
     if "group" in frames.info:
         groups = np.unique(frames.info["group"].astype(str), return_inverse=True)[1]
         if groups.max() + 1 >= TIME_BLOCKS:
             return groups
+    if not frames.uniform:
+        _, first, molecules = np.unique(_molecule_keys(frames), return_index=True, return_inverse=True)
+        if len(first) >= _LIBRARY:
+            return first[molecules]
     if is_trajectory(frames):
         return np.arange(len(frames)) * TIME_BLOCKS // len(frames)
     return np.arange(len(frames))
+
+
+def _molecule_keys(frames: Frames) -> Array:
+    """A hash of each frame's bond graph, whatever its atom order: each atom's takes in its neighbours' in turn."""
+    keys = np.empty(len(frames), dtype=np.uint64)
+    for indices, atoms in frames.batches():
+        bonds = bonded(frames.numbers[atoms], frames.positions[atoms]).astype(np.uint64)
+        hashes = frames.numbers[atoms].astype(np.uint64)
+        for _ in range(8):
+            hashes = (3 * hashes + np.einsum("fij,fj->fi", bonds, hashes)) * np.uint64(0x9E3779B97F4A7C15)
+            hashes ^= hashes >> np.uint64(29)
+        keys[indices] = hashes.sum(axis=1)
+    return keys
 
 
 def is_trajectory(frames: Frames) -> bool:

@@ -14,6 +14,7 @@ from omfml_ase.fit.observations import Observations
 from omfml_ase.model import Model
 from omfml_ase.stages import Expanded, Stage
 from omfml_ase.summary import milli
+from omfml_ase.term import Readout
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array
 
@@ -39,7 +40,10 @@ def compress(model: Model, *, centres: int | None = None, loss: float | None = N
         raise InputError(f"{centres} centres are too few. Give at least {MIN_CENTRES}.")
     if loss is not None and not loss > 0:
         raise InputError(f"The loss is {loss}. Give a number above 0, in {model.unit}.")
-    weights = {stage.level: abs(weight) for stage, weight in Expanded(model.stages).parts}
+    parts = Expanded(model.stages).parts
+    weights = {stage.level: abs(weight) for stage, weight in parts if not isinstance(stage.term, Readout)}
+    if not weights:
+        raise InputError("The model is a network, which has no centres to shed. Train it with fewer --features.")
     allowed, total, stages = (loss or _DEFAULT_LOSS * model.info["error"]) ** 2, 0.0, list(model.stages)
     largest_first = sorted(range(len(stages)), key=lambda index: -len(stages[index].term.centres))
     for index in largest_first:

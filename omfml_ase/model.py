@@ -10,7 +10,7 @@ import numpy as np
 
 from omfml_ase.baseline import Baseline
 from omfml_ase.covariance import centroids
-from omfml_ase.descriptors.base import SmoothDescriptor
+from omfml_ase.descriptors.base import PooledDescriptor, SmoothDescriptor
 from omfml_ase.domain import Domain, OneMolecule
 from omfml_ase.stages import Expanded, Prediction, Stage
 from qc_gen.base.errors import FrameError, InputError
@@ -32,7 +32,7 @@ class Model:
         Of the training frames. A multiplicity of None is each molecule's lowest.
     info
         How it was trained, as plain JSON: ``method``, ``counts``, ``force_counts``, ``coefficients``, ``error`` (the
-        expected mean absolute error), ``notes`` and ``versions``.
+        expected mean absolute error), ``notes``, ``versions`` and, if it has one, ``network``.
     """
 
     property: str
@@ -67,6 +67,11 @@ class Model:
     def has_forces(self) -> bool:
         """Whether its values have a gradient."""
         return not self.vector and all(isinstance(stage.descriptor, SmoothDescriptor) for stage in self.stages)
+
+    @builtins.property
+    def has_weights(self) -> bool:
+        """Whether its predictions come with a weight for each atom."""
+        return any(isinstance(stage.descriptor, PooledDescriptor) for stage, _ in Expanded(self.stages).parts)
 
     @builtins.property
     def force_refusal(self) -> str:

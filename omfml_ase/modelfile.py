@@ -13,25 +13,25 @@ import numpy as np
 
 from omfml_ase.baseline import Baseline
 from omfml_ase.covariance import Covariance
-from omfml_ase.descriptors import DESCRIPTORS, descriptor_class
+from omfml_ase.descriptors import MODULES, descriptor_class
 from omfml_ase.descriptors.base import Descriptor
 from omfml_ase.domain import Compounds, OneMolecule
 from omfml_ase.kernels import Kernel
 from omfml_ase.model import Model
 from omfml_ase.stages import Stage
-from omfml_ase.term import Term
+from omfml_ase.term import Readout, Term
 from omfml_ase.variance import Variance
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import PathLike, atomic_path
 from qc_gen.base.frames import Frames
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 4 * 2**30  # Unpacked.
 
 # All that a file can ask to have built, besides descriptors. Their field names are part of the format.
 _TYPES = {
     kind.__name__: kind
-    for kind in (Baseline, Compounds, Covariance, Frames, Kernel, Model, OneMolecule, Stage, Term, Variance)
+    for kind in (Baseline, Compounds, Covariance, Frames, Kernel, Model, OneMolecule, Readout, Stage, Term, Variance)
 }
 _HEADER, _CHECKSUM = "model.json", "sha256.txt"
 
@@ -102,13 +102,21 @@ def _checksum(members: dict[str, bytes]) -> bytes:
     return digest.hexdigest().encode()
 
 
+def _is_built_in(descriptor: Descriptor) -> bool:
+    kind = type(descriptor)
+    return kind.__name__ in MODULES and kind is descriptor_class(kind.__name__)
+
+
 def _encode(value: Any, members: dict[str, bytes]) -> Any:
     if isinstance(value, np.ndarray):
         buffer, name = io.BytesIO(), f"arrays/{len(members)}.npy"
         np.save(buffer, value, allow_pickle=False)
-        members[name] = buffer.getvalue()
+        content = buffer.getvalue()
+        # Several stages may hold one network, which is stored once.
+        name = next((other for other, own in members.items() if own == content), name)
+        members[name] = content
         return {"array": name}
-    if isinstance(value, Descriptor) and value.name not in DESCRIPTORS:
+    if isinstance(value, Descriptor) and not _is_built_in(value):
         raise InputError(f"A model on the descriptor {value.name!r} cannot be saved. Use a built-in descriptor.")
     if dataclasses.is_dataclass(value):
         fields = {field.name: _encode(getattr(value, field.name), members) for field in dataclasses.fields(value)}

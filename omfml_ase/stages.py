@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from omfml_ase.covariance import TILE_ROWS
-from omfml_ase.descriptors.base import Descriptor, SmoothDescriptor
+from omfml_ase.descriptors.base import Descriptor, PooledDescriptor, SmoothDescriptor
 from omfml_ase.descriptors.hinted import HINT, Hinted
 from omfml_ase.parallel import even_spans, run_all
 from omfml_ase.term import Term
@@ -56,12 +56,15 @@ class Prediction:
         One standard deviation.
     forces : (atoms, 3) or None
         Minus the gradient of the values, for all frames' atoms in the order they were given.
+    weights : (atoms,) or None
+        How much each atom counts in its frame's value, if the model has a network.
     """
 
     values: Array
     outside: Array
     uncertainty: Array | None = None
     forces: Array | None = None
+    weights: Array | None = None
 
 
 class Expanded:
@@ -127,10 +130,12 @@ class Expanded:
 
     def batch(self, frames: Frames, forces: bool = False, uncertainty: bool = False) -> Prediction:
         """The same for a few frames, on this thread."""
-        values = gradient = variance = outside = None
+        values = gradient = variance = outside = weights = None
         for descriptor, parts in self._by_descriptor:
             if forces and isinstance(descriptor, SmoothDescriptor):
                 features, pullback = descriptor.linearize(frames)
+            elif isinstance(descriptor, PooledDescriptor):
+                features, weights = descriptor.pooled(frames)
             else:
                 features = descriptor.features(frames)
             slopes = None
@@ -150,7 +155,7 @@ class Expanded:
             if slopes is not None:
                 gradient = _plus(gradient, -1.0, pullback(slopes))
         assert values is not None and outside is not None
-        return Prediction(values, outside, None if variance is None else np.sqrt(variance), gradient)
+        return Prediction(values, outside, None if variance is None else np.sqrt(variance), gradient, weights)
 
 
 def _variances(parts: list[tuple[Stage, float]]) -> dict[Stage, tuple[Variance, float]]:

@@ -7,6 +7,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from omfml_ase.domain import OneMolecule, formula
+from omfml_ase.localization import CLASSES
 from omfml_ase.model import Model
 
 
@@ -29,7 +30,11 @@ def describe(model: Model) -> str:
     for level, count in info["counts"].items():
         forces = f", {info['force_counts'][level]} with forces" if level in info["force_counts"] else ""
         lines.append(f"  {level}: {count} frames{forces}")
-    lines += ["Kernels:", *(f"  {level}: {describe_kernel(own)}" for level, own in info["kernels"].items())]
+    kernels = [f"  {level}: {describe_kernel(own)}" for level, own in info["kernels"].items()]
+    if "network" in info:  # It is the first stage, whose kernel serves only the error bars.
+        lines.append(f"Network of {model.stages[0].level}: {_describe_network(info['network'])}")
+        del kernels[0]
+    lines += ["Kernels:", *kernels] if kernels else []
     if len(info["counts"]) > 1 and info["coefficients"]:
         lines.append("Coefficients:")
         for record in info["coefficients"]:
@@ -46,6 +51,13 @@ def describe_kernel(own: Mapping[str, Any]) -> str:
     return ", ".join([*parts, f"regularization {own['regularization']:.2g}"])
 
 
+def _describe_network(own: Mapping[str, Any]) -> str:
+    parts = [own["representation"], f"{own['pooling']} pooling", f"{own['features']} features"]
+    parts += [f"{own['interactions']} interactions"] * (own["representation"] != "soap")
+    parts += [f"{own['parameters']:,} parameters", f"{own['epochs']} epochs", f"{own['validation']} frames held out"]
+    return ", ".join(parts + [f"{own['with_fractions']} with fractions"] * (own["pooling"] in ("owa", "coefficient")))
+
+
 def describe_errors(summary: Mapping[str, float], unit: str) -> str:
     """An `Evaluation.summary`, a line per figure."""
     lines = [
@@ -55,6 +67,12 @@ def describe_errors(summary: Mapping[str, float], unit: str) -> str:
     ]
     if "force_mae" in summary:
         lines.append(f"Mean absolute force error: {milli(summary['force_mae'], 'eV/Å')}")
+    for name in CLASSES:
+        if f"{name}_mae" in summary:
+            error = milli(summary[f"{name}_mae"], unit)
+            lines.append(f"Mean absolute error on {summary[f'{name}_frames']} frames with a {name} orbital: {error}")
+    if "weight_correlation" in summary:
+        lines.append(f"Correlation of the weights with the orbital's fractions: {summary['weight_correlation']:.3f}")
     lines.append(f"Errors within two standard deviations: {summary['coverage']:.0%}")
     if summary["outside"]:
         lines.append(f"Outside what the model knows, and counted above: {summary['outside']} frames")

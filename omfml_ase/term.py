@@ -1,6 +1,6 @@
 """A fitted kernel sum: the one form in which every estimator's result is served."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -164,3 +164,14 @@ class Term:
         with progress("Hessian", len(steps)) as advance:
             rows = np.array(run_all(row, steps, lambda _: advance(1)))
         return (rows + rows.T) / 2
+
+
+@dataclass(eq=False)
+class Readout(Term):
+    """A term plus a `linear` (features,) function of a frame's features, which is how a network's heads are served."""
+
+    linear: Array = field(kw_only=True)
+
+    def __call__(self, frames: Frames, features: Array, gradient: bool = False) -> tuple[Array, Array | None, Array]:
+        values, _, nearest = super().__call__(frames, features)
+        return values + features @ self.linear, None, nearest

@@ -1,39 +1,31 @@
 """From a data set and options to a model."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
-from omfml_ase.baseline import Baseline
-from omfml_ase.covariance import Covariance, centroids
-from omfml_ase.dataset import EXTENSIVE, Dataset, as_dataset
-from omfml_ase.descriptors import PAIR_DESCRIPTORS, descriptor_name
+from omfml_ase.dataset import Dataset, as_dataset
 from omfml_ase.descriptors.base import Descriptor
-from omfml_ase.descriptors.pairs import PairDistances
-from omfml_ase.domain import Domain, OneMolecule
 from omfml_ase.evaluation import reference_labels
-from omfml_ase.fit.calibration import HeldOut, rescaled
-from omfml_ase.fit.candidates import Candidate, candidates, default_descriptors
-from omfml_ase.fit.capacity import MIN_LIMIT
-from omfml_ase.fit.coefficients import coefficient_fit
+from omfml_ase.fit.calibration import rescaled
+from omfml_ase.fit.coefficients import default_fit
 from omfml_ase.fit.cokriging import cokriging
-from omfml_ase.fit.levels import Fit, Levels
 from omfml_ase.fit.mfml import mfml
-from omfml_ase.fit.molecule import compounds_domain, energy_ceiling, find_molecule, molecule_domain
-from omfml_ase.fit.search import Search
-from omfml_ase.kernels import KERNELS, kernel_named
-from omfml_ase.model import Model, check_state
-from omfml_ase.stages import Expanded
+from omfml_ase.fit.networks import NetworkFit, Networks
+from omfml_ase.localization import fractions_of
+from omfml_ase.model import Model
+from omfml_ase.nn.options import POOLINGS, REPRESENTATIONS, NetworkOptions
+from omfml_ase.preparation import KERNEL_POOLINGS, Setup
 from qc_gen.base.counts import LevelCounts
 from qc_gen.base.errors import InputError, unknown
-from qc_gen.base.frames import Array, Frames
 from qc_gen.base.read import FrameSource
 
-METHODS = ("auto", "krr", "mfml", "omfml", "cokriging")
-POOLINGS = ("sum", "average")
+METHODS = ("auto", "krr", "mfml", "omfml", "cokriging", "nn")
+_RIVAL = {"interactions": 3, "epochs": 60, "time_limit": "20m"}
+_RIVAL_MOLECULES = 500
 
 
 def train(
@@ -54,6 +46,7 @@ def train(
     exact_limit: int | None = None,
     seed: int = 0,
     like: Model | None = None,
+    **network: Any,
 ) -> Model:
     """Fit a model of the last level. Whatever is left out is chosen from the data, and recorded in `Model.info`.
 
@@ -64,183 +57,116 @@ def train(
     property, levels, forces, seed
         As for `Dataset.read`.
     method
-        `krr` uses the target level alone, `mfml` and `omfml` are the paper's, and `auto` is `cokriging`.
+        `krr` uses the target level alone, `mfml` and `omfml` are the paper's, and `nn` is a network. `auto` is
+        `cokriging`, which for an intensive property of many molecules starts from a network if that does better.
     descriptor, kernel, sigma, regularization
-        KRR solves (K + regularization I) alpha = centred labels, with distances over `sigma`.
+        KRR solves (K + regularization I) alpha = centred labels, with distances over `sigma`. A network's
+        descriptor is `schnet`, `soap` or `angular-schnet`.
     validation
         Frames with target-level labels. `omfml` fits its coefficients on them; all methods take their error from them.
     coefficients
-        How `omfml` fits: `ols` (the default with `validation`), `ridge` (the default without), `lasso`, or a norm's p.
-        `ridge:ALPHA` and `lasso:ALPHA` fix the penalty.
+        How `omfml` and `nn` fit theirs: `ols` (the default with `validation`), `ridge` (the default without), `lasso`,
+        or a norm's p. `ridge:ALPHA` and `lasso:ALPHA` fix the penalty.
     symmetry
         Whether to sum the kernel over one molecule's symmetric atom orders. On, except for `coulomb`.
     pooling
         `sum` or `average` over atoms. By default an extensive property is summed, and any other is averaged.
+        A network also has `max`, `softmax`, `coefficient`, `wa` and `owa`, and weights its average by default.
     exact_limit
         The most labels (values and force components) of a level that are solved exactly. Conjugate gradients add
         the rest. By default 20,000, or fewer where memory is short.
     like
         An earlier model of such data. Each level keeps its descriptor and kernel, and the search starts from there.
+    network
+        The fields of `NetworkOptions`.
     """
-    method = method.lower()
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
-    if coefficients is not None and method != "omfml":
+    method, options = _method(method, descriptor, pooling), NetworkOptions(**network)
+    combine = default_fit(coefficients, validation is not None)
+    of_kernels = {"kernel": kernel, "sigma": sigma, "regularization": regularization, "symmetry": symmetry}
+    given = {"descriptor": getattr(descriptor, "name", descriptor), "pooling": pooling, **of_kernels}
+    given = {name: np.asarray(value).item() for name, value in given.items() if value is not None}
+    if coefficients is not None and method not in ("omfml", "nn"):
         raise InputError(f"The method {method} has no coefficient fit to choose. Add --method omfml.")
-    combine = coefficient_fit(coefficients or ("ridge" if validation is None else "ols"))
+    if network and method not in ("auto", "nn"):
+        raise InputError(f"The method {method} has no {', '.join(network)}. Leave that out, or give --method nn.")
+    if method == "nn" and (
+        stray := [name for name in of_kernels if name in given] + ["exact limit"] * bool(exact_limit)
+    ):
+        raise InputError(f"A network has no {', '.join(stray)}. Leave that out, or give another method.")
     data = as_dataset(data, property, levels, forces, seed)
     if method == "krr":
         data = data.select([data.target])
-    setup = Setup(data, descriptor, kernel, sigma, regularization, symmetry, pooling, seed, exact_limit)
+    if method == "nn":
+        networks = _networks(data, descriptor, pooling, options, seed)
+        setup = Setup(
+            replace(data, forces={}), "atom-centred", pooling="sum" if networks.pooling == "sum" else "average"
+        )
+    else:
+        setup = Setup(data, descriptor, kernel, sigma, regularization, symmetry, pooling, seed, exact_limit)
     if like is not None:
         setup.search.earlier = like.info["kernels"]
     held = None if validation is None else setup.held_out(validation)
-    if method in ("auto", "cokriging"):
-        method, fit = "cokriging", cokriging(setup.levels, setup.search)
+    if method == "nn":
+        fit = networks.fit(setup.levels, data.levels, combine, held)[0]
+        fit.notes += ["A network neither learns nor gives forces. The kernel methods do."] * bool(data.forces)
+    elif method in ("auto", "cokriging"):
+        rival, notes = _rival(data, network, seed) if method == "auto" and not given else (None, [])
+        method, fit = "cokriging", cokriging(setup.levels, setup.search, rival)
+        fit.notes += notes
     else:
         fit = mfml(setup.levels, setup.search, combine if method == "omfml" else None, held)
     model = setup.model(fit, method)
-    given = {"descriptor": getattr(descriptor, "name", descriptor), "kernel": kernel, "sigma": sigma}
-    given |= {"regularization": regularization, "coefficients": coefficients, "symmetry": symmetry, "pooling": pooling}
-    model.info["options"] = {name: np.asarray(value).item() for name, value in given.items() if value is not None}
-    model.info["validation"] = 0 if held is None else len(held.frames)
+    given |= {} if coefficients is None else {"coefficients": np.asarray(coefficients).item()}
+    if isinstance(fit, NetworkFit):
+        model.info["network"] = fit.record
+        given |= {name: value for name, value in options.recipe.items() if name in network}
+        given |= {} if method == "nn" else {"method": "auto"}
+    model.info |= {"options": given, "validation": 0 if held is None else len(held.frames)}
     if validation is not None and method == "cokriging":
         _calibrate(model, validation)
     return model
 
 
-class Setup:
-    """What is settled before any fit: the atom order, the labels as vectors, the domain and the kernels to try.
-
-    The parameters are those of `train`.
-    """
-
-    def __init__(
-        self,
-        data: Dataset,
-        descriptor: str | Descriptor | None = None,
-        kernel: str | None = None,
-        sigma: float | None = None,
-        regularization: float | None = None,
-        symmetry: bool | None = None,
-        pooling: str | None = None,
-        seed: int = 0,
-        exact_limit: int | None = None,
-    ) -> None:
-        _check(data, sigma, regularization, exact_limit)
-        pooling, elements = _pooling(data, pooling), np.unique(data.frames.numbers).tolist()
-        own_kernel = None if kernel is None else kernel_named(kernel)
-        molecule = None
-        if isinstance(descriptor, Descriptor):
-            kernels = [own_kernel] if own_kernel else KERNELS.values()
-            found = [Candidate(Covariance(descriptor, own, 1.0, pooling=pooling)) for own in kernels]
-        else:
-            name = descriptor and descriptor_name(descriptor)
-            if not name or name in PAIR_DESCRIPTORS:
-                molecule = find_molecule(data.frames, name != "coulomb" if symmetry is None else symmetry)
-            data = _reordered(data, molecule.order) if molecule else data
-            names = (name,) if name else default_descriptors(molecule, pooling, elements)
-            found = candidates(names, own_kernel, data.frames, molecule, pooling, bool(data.forces))
-        if data.forces and not found[0].covariance.smooth:
-            covariance = found[0].covariance
-            culprit = covariance.kernel.name if kernel and covariance.kernel.manhattan else covariance.descriptor.name
-            raise InputError(
-                f"{culprit} is not smooth, so it cannot learn the forces of {', '.join(data.forces)}. "
-                "Leave that option out, or pass --no-forces."
-            )
-        self.data, self.search = data, Search(found, sigma, regularization, seed)
-        self.charge, self.multiplicity = _state(data.frames)
-        self.baseline = Baseline(elements, pooling)
-        values = {level: self._neutral(data.frames, column) for level, column in data.values.items()}
-        self.levels = Levels(replace(data, values=values), self.baseline, exact_limit)
-        self.domain: Domain | None = None
-        first = found[0].covariance.descriptor
-        if molecule and molecule.group is not None and isinstance(first, PairDistances):
-            self.domain = molecule_domain(molecule.numbers, molecule.bonds, data.frames.positions, molecule.group)
-        elif first.builtin:
-            blind = self.levels.blind if pooling == "sum" else np.zeros((0, len(elements)))
-            self.domain = compounds_domain(data.frames, elements, first.local and pooling != "average", blind)
-
-    def _neutral(self, frames: Frames, values: Array) -> Array:
-        """Values without an ion's own dipole, which depends on the origin."""
-        return values - self.charge * centroids(frames) if self.baseline.pooling == "dipole" else values
-
-    def held_out(self, source: Dataset | FrameSource) -> HeldOut:
-        """Other frames in the model's atom order, with their target-level labels, less the baseline, as residuals."""
-        frames, values, _ = reference_labels(source, self.data.property, self.data.target)
-        if len(frames) < 4:
-            raise InputError(f"The validation set has {len(frames)} labels, and at least 4 are needed. Add frames.")
-        check_state(frames, self.charge, self.multiplicity)
-        if self.domain is not None:
-            order = self.domain.arrange(frames)[0]
-            frames = Frames(frames.numbers[order], frames.positions[order], frames.offsets)
-        baseline = self.baseline.design(frames) @ self.levels.references[self.data.target]
-        residuals = self._neutral(frames, values).ravel() - baseline
-        return HeldOut(frames, -1 - np.arange(len(frames)), residuals.reshape(len(frames), -1))
-
-    def model(self, fit: Fit, method: str) -> Model:
-        """The model of a fit, with the levels' references put back."""
-        references, data = self.levels.references, self.data
-        stages = []
-        for stage in fit.stages:
-            inherited = sum(c * references[own.level] for c, own in zip(stage.coefficients, fit.stages, strict=False))
-            stages.append(replace(stage, references=stage.references + references[stage.level] - inherited))
-        info = {
-            "method": method,
-            "counts": data.counts,
-            "force_counts": {level: int(data.force_mask(level).sum()) for level in data.forces},
-            "kernels": {stage.level: own.record() for stage, own in zip(stages, fit.settings, strict=True)},
-            "coefficients": fit.coefficients,
-            "error": fit.error,
-            "stages": fit.shares,
-            "notes": fit.notes,
-            "versions": {package: version(package) for package in ("omfml-ase", "ase", "numpy", "scipy")},
-        }
-        domain = self.domain
-        if isinstance(domain, OneMolecule) and data.property in EXTENSIVE:
-            frames, expanded = data.frames.take(np.arange(0, len(data), 1 + len(data) // 384)), Expanded(stages)
-            energies = expanded(frames).values + self.baseline.design(frames) @ expanded.references
-            # A rare high frame of a large set may be missing from that sample.
-            highest = np.nanmax(data.values[data.target]) + 2 * energies.std()
-            domain = replace(domain, ceiling=max(energy_ceiling(energies, len(domain.numbers)), float(highest)))
-        return Model(data.property, self.baseline, stages, domain, self.charge, self.multiplicity, info)
-
-
-def _check(data: Dataset, sigma: float | None, regularization: float | None, exact_limit: int | None) -> None:
-    if exact_limit is not None and exact_limit < MIN_LIMIT:
-        raise InputError(f"The exact limit is {exact_limit}. Give at least {MIN_LIMIT}, or leave it to be chosen.")
-    if sigma is not None and not 0 < sigma < math.inf:
-        raise InputError(f"The kernel width is {sigma}. Give a number above 0, or leave it to be chosen.")
-    if regularization is not None and not 0 <= regularization < math.inf:
-        raise InputError(f"The regularization is {regularization}. Give a number from 0 up, or leave it to be chosen.")
-    for level, count in data.counts.items():
-        if count < 2 or len(np.unique(data.blocks[data.mask(level)])) < 2:
-            raise InputError(f"{level} has too few frames to learn from and to test on: {count}. Add frames.")
-
-
-def _pooling(data: Dataset, pooling: str | None) -> str:
+def _method(method: str, descriptor: str | Descriptor | None, pooling: str | None) -> str:
+    """Its stored name. Naming what only a network has asks for one."""
+    if (method := method.lower()) not in METHODS:
+        raise unknown("method", method, METHODS)
     if pooling is not None and pooling.lower() not in POOLINGS:
         raise unknown("pooling", pooling, POOLINGS)
-    chosen = "dipole" if data.property == "dipole" else (pooling or ("sum" if data.extensive else "average")).lower()
-    if data.forces and chosen != "sum":
-        raise InputError("Forces are learned for a sum over atoms. Leave --pooling out, or pass --no-forces.")
-    return chosen
+    represented = isinstance(descriptor, str) and descriptor.lower() in REPRESENTATIONS
+    if represented and method not in ("auto", "nn"):
+        raise InputError(f"{descriptor} is a network's representation, which {method} cannot use. Give --method nn.")
+    return "nn" if method == "auto" and (represented or (pooling or "sum").lower() not in KERNEL_POOLINGS) else method
 
 
-def _reordered(data: Dataset, order: Array) -> Dataset:
-    frames = Frames(data.frames.numbers[order], data.frames.positions[order], data.frames.offsets, data.frames.info)
-    return replace(data, frames=frames, forces={level: column[order] for level, column in data.forces.items()})
+def _networks(
+    data: Dataset, descriptor: str | Descriptor | None, pooling: str | None, options: NetworkOptions, seed: int
+) -> Networks:
+    """The network that the options ask for."""
+    representation = str(descriptor or REPRESENTATIONS[0]).lower()
+    if representation not in REPRESENTATIONS:
+        raise unknown("representation for a network", representation, REPRESENTATIONS)
+    if data.property == "dipole":
+        raise InputError("A network learns one number per molecule, and a dipole has three. Leave --method out.")
+    fractions = fractions_of(data.frames, data.property, data.levels)
+    pooling = (pooling or ("sum" if data.extensive else "wa" if fractions is None else "owa")).lower()
+    if pooling == "coefficient" and fractions is None:
+        raise InputError(
+            f"Coefficient pooling needs {data.property}_fraction, which no frame has. "
+            "Add it with omfml generate, or give --pooling wa."
+        )
+    return Networks(representation, pooling, options, fractions, seed)
 
 
-def _state(frames: Frames) -> tuple[int, int | None]:
-    """The frames' one charge, and their one multiplicity or None where each has its lowest."""
-    charges, spins = np.unique(frames.charges), np.unique(frames.multiplicities)
-    for name, found in (("charges", charges), ("multiplicities", spins if spins.max() > 2 else spins[:1])):
-        if len(found) > 1:
-            raise InputError(
-                f"The frames have the {name} {found.tolist()}. Geometry does not show them: train one model each."
-            )
-    return int(charges[0]), int(spins[0]) if len(spins) == 1 else None
+def _rival(data: Dataset, options: Mapping[str, Any], seed: int) -> tuple[Networks | None, list[str]]:
+    """The network that `auto` tries beside the kernels, for an intensive property of many molecules; and notes."""
+    if data.extensive or data.forces or data.property == "dipole" or data.frames.uniform:
+        return None, []
+    if len(np.unique(data.blocks)) < _RIVAL_MOLECULES:
+        return None, []
+    if find_spec("torch") is None:
+        return None, ["With the nn extra installed, a network would be tried too, and often does better on such data."]
+    return _networks(data, "angular-schnet", None, NetworkOptions(**{**_RIVAL, **options}), seed), []
 
 
 def _calibrate(model: Model, validation: Dataset | FrameSource) -> None:

@@ -44,8 +44,9 @@ def plain_warnings() -> Iterator[None]:
 def sample_command(molecule: str, output: Path, **options: Any) -> None:
     """Make geometries to label.
 
-    MOLECULE is a name from ase.build.molecule, SMILES, a file with one or more structures, a trajectory, or a list of
-    molecules (.smi, .csv, .sdf). Write smiles:CO where SMILES is also one of the names.
+    MOLECULE is a name from ase.build.molecule, SMILES, a file with one or more structures, a trajectory, a list of
+    molecules (.smi, .csv, .sdf), or localorb:N for N of the LocalOrb molecules. Write smiles:CO where SMILES is also
+    one of the names.
     """
     check_frames_output(output)
     check_output(output, molecule[:255], options["selection"].topology)

@@ -12,12 +12,13 @@ from omfml_ase.curves.sizes import curve_counts
 from omfml_ase.dataset import Dataset, as_dataset, nested_draw
 from omfml_ase.diagnostics.hierarchy import label_seconds
 from omfml_ase.evaluation import evaluate, reference_labels
-from omfml_ase.fit.coefficients import coefficient_fit
+from omfml_ase.fit.coefficients import default_fit
 from omfml_ase.fit.levels import Levels
 from omfml_ase.fit.likelihood import Settings
 from omfml_ase.fit.mfml import choose_settings
+from omfml_ase.preparation import Setup
 from omfml_ase.summary import describe_kernel
-from omfml_ase.training import METHODS, Setup, train
+from omfml_ase.training import METHODS, train
 from qc_gen.base.counts import LevelCounts, level_counts
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.frames import Array, Frames
@@ -82,7 +83,7 @@ def learning_curves(
     curves = Curves(data.levels, unit_of(data.property), [], [])
     if set(methods) & set(PAPER_METHODS):
         setup = Setup(data, seed=seed, **options)
-        fit = coefficient_fit(coefficients or ("ridge" if validation is None else "ols"))
+        fit = default_fit(coefficients, validation is not None)
         scorer = Scorer(setup, setup.held_out(test), None if validation is None else setup.held_out(validation), fit)
         _add_shared(curves, scorer, drawn, methods, starts or data.levels[:-1], len(validation or ()))
     if "cokriging" in methods:

@@ -13,7 +13,7 @@ from omfml_ase.fit.likelihood import Settings
 from omfml_ase.fit.mfml import held_out_predictions, optimized, scored_rows
 from omfml_ase.fit.submodels import SharedKernel, SubModel, signs_of, submodels_of
 from omfml_ase.parallel import run_all
-from omfml_ase.training import Setup
+from omfml_ase.preparation import Setup
 from qc_gen.base.frames import Array, Frames
 
 _SIDE_BY_SIDE = 2048  # Draws of up to so many labels run one on each core; larger ones use all cores themselves.

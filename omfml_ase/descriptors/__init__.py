@@ -9,19 +9,23 @@ from qc_gen.base.errors import unknown
 PAIR_DESCRIPTORS = ("inverse-distance", "log-distance", "coulomb")
 DESCRIPTORS = (*PAIR_DESCRIPTORS, "sorted-coulomb", "slatm", "atom-centred", "mean-environment")
 
-_MODULES = {
-    "PairDistances": "pairs",
-    "CoulombMatrix": "coulomb",
-    "Slatm": "slatm",
-    "AtomCentred": "atomic",
-    "MeanEnvironment": "atomic",
-    "Hinted": "hinted",
+# The classes that a model file may name, and where they are.
+MODULES = {
+    "PairDistances": "descriptors.pairs",
+    "CoulombMatrix": "descriptors.coulomb",
+    "Slatm": "descriptors.slatm",
+    "AtomCentred": "descriptors.atomic",
+    "MeanEnvironment": "descriptors.atomic",
+    "Hinted": "descriptors.hinted",
+    "Network": "nn.network",
+    "Components": "nn.inputs",
+    "Soap": "nn.inputs",
 }
 
 
 def descriptor_class(name: str) -> Any:
     """The class of that name. Its module is imported only now, since some need the compiler."""
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(f"omfml_ase.{MODULES[name]}"), name)
 
 
 def descriptor_name(name: str) -> str:

@@ -37,3 +37,14 @@ class SmoothDescriptor(Descriptor):
     @abstractmethod
     def pushforward(self, frames: Frames, displacements: Array) -> Array:
         """J times (atoms, 3) displacements, as (sites, features)."""
+
+
+class PooledDescriptor(Descriptor):
+    """A descriptor of frames that is a weighted sum over their atoms, with weights worth looking at."""
+
+    @abstractmethod
+    def pooled(self, frames: Frames) -> tuple[Array, Array]:
+        """The features, and the weights (atoms,)."""
+
+    def features(self, frames: Frames) -> Array:
+        return self.pooled(frames)[0]

@@ -1,6 +1,7 @@
 """The covariances worth trying on some frames, within what the user has fixed."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -14,6 +15,9 @@ from omfml_ase.fit.molecule import MAX_GROUP, Molecule, pair_classes, sampled_lo
 from omfml_ase.kernels import KERNELS, Kernel
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array, Frames
+
+if TYPE_CHECKING:
+    from omfml_ase.descriptors.atomic import AtomCentred, MeanEnvironment
 
 MAX_PAIR_ATOMS = 40  # Beyond it the many far pairs drown the near ones, and the atom-centred kernel is the default.
 _MAX_SLATM_ELEMENTS = 7  # Its length grows as the cube of their number.
@@ -84,7 +88,6 @@ def _descriptors(
     name: str, frames: Frames, molecule: Molecule | None, forces: bool
 ) -> list[tuple[Descriptor, Array | None, Array | None]]:
     """The variants of a descriptor, each with its permutations and its classes of features."""
-    elements, counts = np.unique(frames.numbers, return_counts=True)
     if name in PAIR_DESCRIPTORS and molecule:
         if molecule.group is None:
             raise InputError(
@@ -99,14 +102,19 @@ def _descriptors(
     if name in PAIR_DESCRIPTORS:
         raise InputError(f"{name} describes one molecule, and the frames hold several. Use --descriptor atom-centred.")
     if name == "slatm":
-        return [(descriptor_class("Slatm")(name, elements.tolist()), None, None)]
+        return [(descriptor_class("Slatm")(name, np.unique(frames.numbers).tolist()), None, None)]
+    # Relaxed molecules differ by hundredths of an Angstrom in their bonds; thermal ones want smoother features.
+    variants = [atom_centred(frames, radial, name) for radial in ((32, 12) if name == "atom-centred" else (32,))]
+    return [(variant, None, variant.classes()) for variant in variants]
+
+
+def atom_centred(frames: Frames, radial: int, name: str = "atom-centred") -> "AtomCentred | MeanEnvironment":
+    """That descriptor, or `mean-environment`, for the frames' elements. The rarest share a channel."""
     from omfml_ase.descriptors.atomic import MAX_CHANNELS, AtomCentred, MeanEnvironment
 
+    elements, counts = np.unique(frames.numbers, return_counts=True)
     channels = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), MAX_CHANNELS - 1).tolist()
-    # Relaxed molecules differ by hundredths of an Angstrom in their bonds; thermal ones want smoother features.
-    kind, sizes = (AtomCentred, (32, 12)) if name == "atom-centred" else (MeanEnvironment, (32,))
-    variants = [kind(name, elements.tolist(), channels, radial) for radial in sizes]
-    return [(variant, None, variant.classes()) for variant in variants]
+    return (AtomCentred if name == "atom-centred" else MeanEnvironment)(name, elements.tolist(), channels, radial)
 
 
 def _pair_directions(frames: Frames, molecule: Molecule, group: Array, forces: bool) -> Array | None:

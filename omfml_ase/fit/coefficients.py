@@ -38,6 +38,11 @@ def coefficient_fit(name: str | float) -> CoefficientFit:
     return partial(_least_norm, float(name))
 
 
+def default_fit(name: str | float | None, validated: bool) -> CoefficientFit:
+    """The named fit; or else the paper's on a validation set, and ridge on the fewer labels that there are without."""
+    return coefficient_fit(name or ("ols" if validated else "ridge"))
+
+
 def _number(text: str) -> float:
     try:
         return float(text)

@@ -1,15 +1,17 @@
 """Co-kriging: each level is a regression on the composition and on cheaper levels, plus a kernel model of the rest."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from omfml_ase.descriptors.hinted import HINT
 from omfml_ase.descriptors.pairs import PairDistances
 from omfml_ase.fit.calibration import calibrated_variance, reach, rescaled
-from omfml_ase.fit.candidates import hinted
+from omfml_ase.fit.candidates import Candidate, hinted
 from omfml_ase.fit.levels import Fit, Levels
 from omfml_ase.fit.likelihood import Settings, span_of
+from omfml_ase.fit.networks import NetworkFit, Networks
 from omfml_ase.fit.regression import Problem, solve_exactly, solve_large, usable
 from omfml_ase.fit.search import Search
 from omfml_ase.stages import Expanded, Stage
@@ -31,18 +33,24 @@ class _Fitted:
     notes: list[str]
 
 
-def cokriging(levels: Levels, search: Search) -> Fit:
-    """Fit every level in turn, those with the most frames first and the target last."""
+def cokriging(levels: Levels, search: Search, rival: Networks | None = None) -> Fit:
+    """Fit every level in turn, those with the most frames first and the target last.
+
+    A `rival` network takes the place of the first level's kernel if its held-out error is lower.
+    """
     count = levels.observations.value_count
     cheaper = [level for level in levels.labels if level != levels.target]
     cheaper.sort(key=lambda level: np.isnan(levels.labels[level][:count]).sum())
     if _takes_hints(search):  # They come from the first level, which must not be a useless one.
         cheaper.sort(key=lambda level: not levels.follows(level))
     fitted: list[_Fitted] = []
+    record = None
     for level in [*cheaper, levels.target]:
         if len(fitted) == 1 and _takes_hints(search):
             search = _with_hints(levels, fitted[0], search)
         fitted.append(_fit_level(levels, level, fitted, search))
+        if rival and len(fitted) == 1:
+            fitted[0], search, record = _against(rival, levels, fitted[0], search)
     stages = [own.stage for own in fitted]
     weights = {stage.level: weight for stage, weight in Expanded(stages).parts}
     error, factor = _total_error(
@@ -60,7 +68,24 @@ def cokriging(levels: Levels, search: Search) -> Fit:
     if unused := [level for level in cheaper if level not in weights]:
         notes.append(f"Not used, since they add nothing to the other levels: {', '.join(unused)}.")
     shares = {own.stage.level: {"weight": weights.get(own.stage.level, 0.0), "mae": own.mae} for own in fitted}
-    return Fit(stages, [own.settings for own in fitted], error, coefficients, notes, shares)
+    found = stages, [own.settings for own in fitted], error, coefficients, notes, shares
+    return NetworkFit(*found, record=record) if record else Fit(*found)
+
+
+def _against(
+    rival: Networks, levels: Levels, kernel: _Fitted, search: Search
+) -> tuple[_Fitted, Search, dict[str, Any] | None]:
+    """The better of a level's kernel and its network. Later levels may use a winning network's features."""
+    level = kernel.stage.level
+    fit, residuals = rival.fit(levels, [level])
+    verdict = (
+        f"{level}: the held-out error is {fit.error:.3g} eV with a network, and {kernel.mae:.3g} eV with a kernel."
+    )
+    if fit.error >= kernel.mae:
+        return replace(kernel, notes=[*kernel.notes, *fit.notes, verdict]), search, None
+    (stage,), (settings,), mse = fit.stages, fit.settings, float(np.nanmean(residuals**2))
+    search = replace(search, candidates=[*search.candidates, Candidate(settings.covariance)])
+    return _Fitted(stage, settings, residuals, fit.error, mse, 0.0, [*fit.notes, verdict]), search, fit.record
 
 
 def _takes_hints(search: Search) -> bool:

@@ -42,6 +42,11 @@ def from_smiles(line: str, where: str = "") -> Entry:
     return Entry((name and name[0]) or smiles, molecule, f"{where} {smiles[:80]!r}".strip())
 
 
+def canonical(smiles: str) -> str:
+    """The one way in which RDKit writes that molecule."""
+    return str(_chem().CanonSmiles(smiles))
+
+
 def read_entries(path: Path) -> Iterator[Entry]:
     """The molecules of a SMILES list or an SDF file."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")

@@ -1,5 +1,6 @@
 """`sample`, and its choice of a method."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from ase import Atoms
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.frames import Frames
 from qc_gen.base.progress import progress
+from qc_gen.base.resources import available_cores
 from qc_gen.base.trajectory import Selection
 from qc_gen.nesting import ranking
 from qc_gen.notices import report
@@ -18,7 +20,7 @@ from qc_gen.sampling.paths import path_points
 from qc_gen.sampling.sources import Source, read_source
 from qc_gen.sampling.walkers import Walk, Walker, walk
 
-METHODS = ("broad", "md", "wigner", "path", "pick", "relax")
+METHODS = ("broad", "md", "wigner", "path", "pick", "relax", "embed")
 MAX_FRAMES = 1_000_000
 MAX_CONFORMERS = 100
 MAX_KELVIN = 20_000.0
@@ -53,17 +55,18 @@ def sample_frames(
     Parameters
     ----------
     molecule
-        A file, a name from `ase.build.molecule`, SMILES, a list of SMILES, or one or more Atoms.
+        A file, a name from `ase.build.molecule`, SMILES, a list of SMILES, ``localorb:N``, or one or more Atoms.
     n
-        The number of frames; for ``relax``, of conformers per molecule.
+        The number of frames; for ``relax`` and ``embed``, of conformers per molecule.
     temperature
         In Kelvin.
     method
         ``broad``: xTB dynamics at 1 to 2 times the temperature, with torsions at 3 times, so that later dynamics at
         the temperature stays inside the data. ``md``: the Boltzmann distribution. ``wigner``: harmonic, with zero-point
         motion. ``path``: around a reaction path through the structures. ``pick``: some of the given frames.
-        ``relax``: each molecule at its xTB minimum. By default a list of molecules is relaxed, 20 or more
-        structures, more than `n` or a range of them are picked from, and anything else starts ``broad`` runs.
+        ``relax``: each molecule at its xTB minimum. ``embed``: at its force-field minimum. By default a list of
+        molecules is relaxed, 20 or more structures, more than `n` or a range of them are picked from, and anything
+        else starts ``broad`` runs.
     pick
         ``farthest`` keeps the most varied frames. A trajectory also takes ``random`` and ``first``; by default its
         frames are evenly spaced.
@@ -72,11 +75,15 @@ def sample_frames(
     """
     _check(n, temperature, method)
     selection = selection or Selection()
-    source = read_source(molecule, selection)
+    source = read_source(molecule, selection, seed)
     method = method or _default_method(source, n, selection)
     state = (selection.charge if charge is None else charge, multiplicity or selection.multiplicity)
     if method == "relax":
         return _relax(source, n or 1, seed, state, workers)
+    if method == "embed":
+        if isinstance(source, Frames):
+            raise InputError("--method embed needs bonds, and structures give none. Give SMILES, or an SDF file.")
+        return _joined([start for _, start in _screened(source, n or 1, seed, state, workers)])
     starts = unlabelled(source if isinstance(source, Frames) else _embed_all(source, seed), *state)
     if method == "pick":
         return _pick(starts, n or len(starts), pick, seed)
@@ -168,31 +175,43 @@ def _relax(source: Frames | list[Entry], count: int, seed: int, state: tuple, wo
     if isinstance(source, Frames):
         starts = [(f"frame {index}", unlabelled(source.take([index]), *state)) for index in range(len(source))]
     else:
-        starts = _screened(source, count, seed, state)
+        starts = _screened(source, count, seed, state, workers)
     walkers = [Walker("relaxed", start) for _, start in starts]
     walks = walk(walkers, len(walkers), workers, stop_early=False) if walkers else []
     for (where, _), each in zip(starts, walks, strict=True):
         if each.cause:
             report(f"Skipped {where}: {each.cause.rstrip('.')}.")
-    if not (parts := [_frames(walker, each) for walker, each in zip(walkers, walks, strict=True) if not each.cause]):
+    return _joined([_frames(walker, each) for walker, each in zip(walkers, walks, strict=True) if not each.cause])
+
+
+def _joined(parts: list[Frames]) -> Frames:
+    if not parts:
         raise InputError("None of the molecules could be used. The warnings say why.")
     return Frames.concatenate(parts)
 
 
-def _screened(entries: list[Entry], count: int, seed: int, state: tuple) -> list[tuple[str, Frames]]:
+def _screened(
+    entries: list[Entry], count: int, seed: int, state: tuple, workers: int | None
+) -> list[tuple[str, Frames]]:
     if count > MAX_CONFORMERS:
         raise InputError(
             f"For a list of molecules, -n counts the conformers of each, and {count} is over the limit of "
             f"{MAX_CONFORMERS}. Leave it out for one each, or give --method broad for {count} thermal frames in all."
         )
+
+    def embed(entry: Entry) -> Frames | Exception:
+        try:
+            return unlabelled(conformers(entry, count, seed), *state)
+        except (InputError, RuntimeError, ValueError) as error:
+            return error
+
     starts = []
-    with progress("Embedding", len(entries)) as advance:
-        for number, entry in enumerate(entries):
+    # RDKit releases the interpreter lock while it embeds and optimizes.
+    with progress("Embedding", len(entries)) as advance, ThreadPoolExecutor(workers or available_cores()) as pool:
+        for number, (entry, frames) in enumerate(zip(entries, pool.map(embed, entries), strict=True)):
             where = f"{entry.name[:80]} ({entry.where})"
-            try:
-                frames = unlabelled(conformers(entry, count, seed), *state)
-            except (InputError, RuntimeError, ValueError) as error:
-                report(f"Skipped {where}: {error}.")
+            if isinstance(frames, Exception):
+                report(f"Skipped {where}: {frames}.")
             else:
                 frames.info["group"] = np.full(len(frames), float(number))
                 starts += [(where, frames.take([index])) for index in range(len(frames))]

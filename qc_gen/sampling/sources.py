@@ -14,14 +14,16 @@ from qc_gen.base.geometry import check_plausible
 from qc_gen.base.read import as_frames, require_file
 from qc_gen.base.trajectory import Selection, read_trajectory
 from qc_gen.sampling.chemistry import SDF_SUFFIXES, SMILES_SUFFIXES, Entry, from_smiles, read_entries
+from qc_gen.sampling.localorb import NAME, localorb
 
 Source = PathLike | Atoms | Frames | Iterable[Atoms] | Iterable[str]
 
 
-def read_source(source: Source, selection: Selection) -> Frames | list[Entry]:
+def read_source(source: Source, selection: Selection, seed: int = 0) -> Frames | list[Entry]:
     """The structures of `source`, or its molecules if it gives their bonds."""
     if isinstance(source, str) and not os.path.exists(source):  # noqa: PTH110 (SMILES may be too long for a path)
-        return _from_text(source)
+        name, _, count = source.lower().partition(":")
+        return localorb(count, seed) if name == NAME else _from_text(source)
     if isinstance(source, str | os.PathLike):
         require_file(path := Path(source))
         if path.suffix.lower() not in SMILES_SUFFIXES + SDF_SUFFIXES:
