@@ -42,7 +42,8 @@ class OMFMLCalculator(Calculator):
     """Serves trained models to ASE.
 
     An energy model gives ``energy``, ``free_energy``, ``forces`` and ``hessian``; any other gives the property it was
-    trained on. ``NAME_uncertainty`` is one standard deviation, and ``uncertainty`` that of the first model. Properties
+    trained on. ``NAME_uncertainty`` is one standard deviation, and ``uncertainty`` that of the first model. A
+    network gives its atoms' ``NAME_weights``, and ``weights`` are the first one's. Properties
     that ASE does not know are also put in ``atoms.info``, where its writers find them.
 
     Parameters
@@ -81,6 +82,9 @@ class OMFMLCalculator(Calculator):
         # Property -> the model that gives it.
         self._sources = {"uncertainty": models[0].property}
         self._sources |= {own: name for name in self.models for own in (name, f"{name}_uncertainty")}
+        weighted = [name for name, own in self.models.items() if own.has_weights]
+        self._sources |= {f"{name}_weights": name for name in weighted}
+        self._sources |= {"weights": weighted[0]} if weighted else {}
         if "energy" in self.models:
             derivatives = ["forces", "hessian"] if self.models["energy"].has_forces else []
             self._sources |= dict.fromkeys(["free_energy", *derivatives], "energy")
@@ -232,6 +236,10 @@ class OMFMLCalculator(Calculator):
             self.results["free_energy"] = value
         if prediction.forces is not None:
             self.results["forces"] = prediction.forces
+        if prediction.weights is not None:
+            self._extras |= {
+                own: prediction.weights for own in ("weights", f"{name}_weights") if self._sources.get(own) == name
+            }
         if prediction.uncertainty is not None:
             self._extras[f"{name}_uncertainty"] = float(prediction.uncertainty[0])
 

@@ -17,16 +17,18 @@ Served = Iterable[tuple[Chunk, Prediction]]
 
 @dataclass
 class Tally:
-    """Counts the molecules that pass through `count`, and those outside what the model knows."""
+    """Counts the molecules that pass through `count`, and those outside what the model knows. Keeps the first few."""
 
     frames: int = 0
     molecules: int = 0
     outside: int = 0
     first_outside: int | None = None
+    first: tuple[Frames, Prediction] | None = None
 
     def count(self, served: Served) -> Served:
         """Pass the stream on."""
         for chunk, prediction in served:
+            self.first = self.first or (chunk.frames, prediction)
             self.frames += len(chunk.indices) // max(len(chunk.residues), 1)
             self.molecules += len(chunk.indices)
             self.outside += int(prediction.outside.sum())
@@ -78,5 +80,7 @@ def predicted_frames(served: Served, property: str) -> Iterator[Frames]:
             info["uncertainty"] = np.where(prediction.outside, np.nan, prediction.uncertainty)
         if prediction.forces is not None:
             arrays["forces"] = prediction.forces
+        if prediction.weights is not None:
+            arrays["weights"] = prediction.weights
         info["outside"] = np.array([True if outside else None for outside in prediction.outside], dtype=object)
         yield replace(frames, info=info, arrays=arrays)

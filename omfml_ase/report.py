@@ -4,10 +4,11 @@ import base64
 from collections.abc import Iterable, Iterator
 from html import escape
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from omfml_ase.dataset import Dataset
-from omfml_ase.diagnostics import figures
+from omfml_ase.diagnostics import figures, orbitals
 from omfml_ase.diagnostics.hierarchy import Hierarchy, study_hierarchy
 from omfml_ase.diagnostics.tables import Table, comparison_table, omission_table
 from omfml_ase.evaluation import Evaluation
@@ -57,6 +58,7 @@ def write_report(
         f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<h1>{title}</h1>",
         f"<h2>Model</h2>\n<pre>{escape(describe(model))}</pre>",
         *_errors(model, evaluation),
+        *_orbitals(model, evaluation),
         *_coefficients(model),
         *(_levels(model, data) if data and data.comparisons else ()),
         *(_section(name, "", figure) for name, figure in extra),
@@ -76,11 +78,27 @@ def _errors(model: Model, evaluation: Evaluation) -> Iterator[str]:
     yield _section("Error distribution", text, figures.error_figure(model, evaluation))
 
 
+def _orbitals(model: Model, evaluation: Evaluation) -> Iterator[str]:
+    frames, prediction = evaluation.frames, evaluation.prediction
+    if np.ptp(frames.sizes):
+        yield _section("Error by size", "", orbitals.size_figure(model, evaluation))
+    if evaluation.fractions is not None:
+        text = "L is the orbital's largest fraction on an atom less its smallest. From 0.8 it counts as localized."
+        yield _section("Locality", text, orbitals.locality_figure(model, evaluation, evaluation.fractions))
+    if prediction.weights is not None:
+        some = np.unique(np.linspace(0, len(frames) - 1, 6).astype(int))
+        drawn = frames.take(some), prediction.weights[frames.atom_indices(some)], prediction.values[some], model.unit
+        text = "A disc's area is the atom's weight in the prediction."
+        yield _section("Weights on some test molecules", text, orbitals.weights_figure(*drawn))
+
+
 def _coefficients(model: Model) -> Iterator[str]:
     if len(model.info["counts"]) < 2 or not model.info["coefficients"]:
         return
     text = "Each cell weights the sub-model of one level on so many samples. Plain MFML gives them +1 and -1."
-    if "on" in model.info["coefficients"][0]:
+    if model.info["method"] == "nn":
+        text = "Each cell weights the network's head for one level, which was trained on so many samples."
+    elif "on" in model.info["coefficients"][0]:
         text = "Each level is a regression on other levels, plus a kernel model of the rest. Empty cells are not used."
     yield _section("Coefficients", text, figures.coefficient_figure(model))
 

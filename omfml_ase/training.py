@@ -13,6 +13,7 @@ from omfml_ase.evaluation import reference_labels
 from omfml_ase.fit.calibration import rescaled
 from omfml_ase.fit.coefficients import default_fit
 from omfml_ase.fit.cokriging import cokriging
+from omfml_ase.fit.levels import Fit
 from omfml_ase.fit.mfml import mfml
 from omfml_ase.fit.networks import NetworkFit, Networks
 from omfml_ase.localization import fractions_of
@@ -107,7 +108,7 @@ def train(
         setup.search.earlier = like.info["kernels"]
     held = None if validation is None else setup.held_out(validation)
     if method == "nn":
-        fit = networks.fit(setup.levels, data.levels, combine, held)[0]
+        fit: Fit = networks.fit(setup.levels, data.levels, combine, held)[0]
         fit.notes += ["A network neither learns nor gives forces. The kernel methods do."] * bool(data.forces)
     elif method in ("auto", "cokriging"):
         rival, notes = _rival(data, network, seed) if method == "auto" and not given else (None, [])

@@ -111,8 +111,9 @@ def _serve(model: Model, frames: Frames, options: dict[str, Any]) -> Prediction:
     prediction.values[prediction.outside] = np.nan
     if prediction.uncertainty is not None:
         prediction.uncertainty[prediction.outside] = np.inf
-    if prediction.forces is not None:
-        prediction.forces[prediction.outside[frames.owners]] = np.nan
+    for per_atom in (prediction.forces, prediction.weights):
+        if per_atom is not None:
+            per_atom[prediction.outside[frames.owners]] = np.nan
     return prediction
 
 

@@ -13,11 +13,12 @@ from qc_gen.base.files import check_output
 @click.command("curve")
 @click.argument("data", type=INPUT_FILE)
 @click.option("--test", required=True, type=INPUT_FILE, help="Other frames, with target-level labels.")
-@click.option("--method", "methods", multiple=True, help="krr, mfml, omfml or cokriging. Default: the first three.")
+@click.option("--method", "methods", multiple=True, help="krr, mfml, omfml, cokriging, nn. Default: the first three.")
 @click.option("--baseline", "baselines", multiple=True, metavar="LEVEL", help="Start only from these. Default: each.")
 @click.option("--size", "sizes", multiple=True, type=int, metavar="N", help="Target counts. Default: 2, 4, 8, ...")
 @click.option("--scaling", default=2.0, show_default=True, help="A level's frames over the next's, without LEVEL:N.")
 @click.option("--draws", default=10, show_default=True, help="Different nested draws to average over.")
+@click.option("--only", help="localized or delocalized: test on the frames with such an orbital.")
 @model_options
 @click.option("--format", type=click.Choice(["png", "pdf", "svg"]), default="png", help="Of the figures.")
 @click.option(

@@ -25,6 +25,7 @@ from qc_gen.base.xyz import is_xyz
 @click.option("--given", multiple=True, metavar="LEVEL", help="Use the frames' own labels at this cheaper level.")
 @click.option("--uncertainty/--no-uncertainty", default=True, help="Leaving it out is faster.")
 @click.option("--forces", is_flag=True, help="Write forces too (XYZ only).")
+@click.option("--draw", type=OUTPUT_FILE, help="Draw a network's weights on the first 12 molecules: .png, .pdf, .svg.")
 @selection_options
 @click.option("--charge", type=click.IntRange(-1000, 1000), help="The molecule's charge, where the file gives none.")
 @click.option("--multiplicity", type=click.IntRange(1, 1000), help="Its spin multiplicity.")
@@ -33,6 +34,7 @@ def predict_command(
     model_path: Path,
     frames: Path,
     output: Path | None,
+    draw: Path | None,
     selection: Selection,
     charge: int | None,
     multiplicity: int | None,
@@ -47,9 +49,13 @@ def predict_command(
         raise click.UsageError(f"The output {output} must end in .csv or .xyz, with .gz after it to compress.")
     if options["forces"] and not as_xyz:
         raise click.UsageError("Forces are written to extended XYZ only. Add -o NAME.xyz.")
-    if output:
-        check_output(output, model_path, frames, selection.topology)
+    if draw and draw.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise click.UsageError(f"The drawing {draw} must end in .png, .pdf or .svg.")
+    for path in filter(None, (output, draw)):
+        check_output(path, model_path, frames, selection.topology)
     model, tally = load(model_path), Tally()
+    if draw and not model.has_weights:
+        raise click.UsageError(f"{model_path} has no network, and so no weights to draw. Train with --method nn.")
     selection = replace(selection, charge=charge, multiplicity=multiplicity)
     served = tally.count(predict_chunks(model, frames, selection, all_keys=as_xyz, **options))
     if output is None:
@@ -61,6 +67,12 @@ def predict_command(
             write_csv(file, served, model.property)
     if output:
         click.echo(f"Wrote {model.property} ({model.target}, {model.unit}) of {tally.frames} frames to {output}.")
+    if draw and tally.first and tally.first[1].weights is not None:
+        from omfml_ase.diagnostics.orbitals import weights_figure
+        from omfml_ase.plotting import save_figure
+
+        molecules, prediction = tally.first
+        save_figure(weights_figure(molecules, tally.first[1].weights, prediction.values, model.unit), draw)
     if tally.outside:
         click.echo(
             f"{tally.outside} of {tally.molecules} {'molecules' if selection.per_residue else 'frames'} are outside "

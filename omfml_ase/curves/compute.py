@@ -16,7 +16,9 @@ from omfml_ase.fit.coefficients import default_fit
 from omfml_ase.fit.levels import Levels
 from omfml_ase.fit.likelihood import Settings
 from omfml_ase.fit.mfml import choose_settings
-from omfml_ase.preparation import Setup
+from omfml_ase.localization import fractions_of, in_class, locality
+from omfml_ase.nn.options import POOLINGS, REPRESENTATIONS, NetworkOptions
+from omfml_ase.preparation import KERNEL_POOLINGS, Setup
 from omfml_ase.summary import describe_kernel
 from omfml_ase.training import METHODS, train
 from qc_gen.base.counts import LevelCounts, level_counts
@@ -41,6 +43,7 @@ def learning_curves(
     sizes: Iterable[int] = (),
     scaling: float = 2.0,
     draws: int = 10,
+    only: str | None = None,
     validation: Dataset | FrameSource | None = None,
     coefficients: str | float | None = None,
     forces: bool | Iterable[str] = True,
@@ -56,13 +59,15 @@ def learning_curves(
     methods
         Of `train`'s. KRR, MFML and o-MFML choose what is left open of their kernel once; co-kriging does in each fit.
     baselines
-        The cheapest levels to start from. By default every one for MFML and o-MFML, and the first for co-kriging.
+        The cheapest levels to start from. By default every one for MFML and o-MFML, and the first for the others.
     sizes
         The target's counts. By default, halvings down to 2. A baseline's curve ends where its labels do.
     scaling
         A level without a count has this many times the frames of the next.
     draws, seed
         Draw i has the frames that `train` takes with the seed `seed` + i.
+    only
+        Test on the frames whose orbital is `localized`, or `delocalized`.
     property, validation, coefficients, forces, options
         As for `train`.
     """
@@ -78,18 +83,25 @@ def learning_curves(
         [nested_draw({level: masks[level] for level in own}, dict(own), seed + draw) for own in counts]
         for draw in range(draws)
     ]
-    test = _reference(test, data, "test")
+    test = _reference(test, data, "test", only)
     validation = _reference(validation, data, "validation") if validation is not None and "omfml" in methods else None
     curves = Curves(data.levels, unit_of(data.property), [], [])
+    own = _options_by_kind(options, methods)
     if set(methods) & set(PAPER_METHODS):
-        setup = Setup(data, seed=seed, **options)
+        setup = Setup(data, seed=seed, **own[False])
         fit = default_fit(coefficients, validation is not None)
         scorer = Scorer(setup, setup.held_out(test), None if validation is None else setup.held_out(validation), fit)
         _add_shared(curves, scorer, drawn, methods, starts or data.levels[:-1], len(validation or ()))
-    if "cokriging" in methods:
-        _add_cokriging(curves, data, test, drawn, starts or data.levels[:1], seed, options)
+    for method in methods:
+        if method not in PAPER_METHODS:
+            _add_trained(
+                curves, data, test, drawn, starts or data.levels[:1], seed, {**own[method == "nn"], "method": method}
+            )
     if not curves.points:
-        raise InputError("No curve has a point: the cheaper levels lack the labels. Ask for smaller sizes, or for krr.")
+        cause = "The cheaper levels lack the labels. Ask for smaller sizes, or for krr."
+        raise InputError(
+            f"No curve has a point. {next((own for own in curves.notes[::-1] if 'no point' in own), cause)}"
+        )
     curves.notes += _remarks(curves, data, {"test": test, "validation": validation})
     return curves
 
@@ -101,7 +113,20 @@ def _methods(methods: Iterable[str], coefficients: str | float | None) -> list[s
             raise unknown("method", name, METHODS)
     if coefficients is not None and "omfml" not in names:
         raise InputError("Only omfml has a coefficient fit to choose. Add --method omfml.")
-    return ["cokriging" if name == "auto" else name for name in names]
+    return list(dict.fromkeys("cokriging" if name == "auto" else name for name in names))
+
+
+def _options_by_kind(options: Mapping[str, Any], methods: list[str]) -> dict[bool, dict[str, Any]]:
+    """Whether a method is a network -> its options. Where both kinds are compared, each gets those that it has."""
+    if "nn" not in methods and (stray := options.keys() & vars(NetworkOptions()).keys()):
+        raise InputError(f"Only a network has {', '.join(sorted(stray))}. Leave that out, or add --method nn.")
+    if methods == ["nn"] or "nn" not in methods:
+        return {True: dict(options), False: dict(options)}
+    of_networks = {*REPRESENTATIONS, *POOLINGS} - {*KERNEL_POOLINGS}
+    network = {
+        name for name, value in options.items() if hasattr(NetworkOptions, name) or str(value).lower() in of_networks
+    }
+    return {kind: {name: options[name] for name in options if (name in network) == kind} for kind in (True, False)}
 
 
 def _baselines(data: Dataset, baselines: Iterable[str]) -> list[str]:
@@ -112,9 +137,14 @@ def _baselines(data: Dataset, baselines: Iterable[str]) -> list[str]:
     return names
 
 
-def _reference(source: Dataset | FrameSource, data: Dataset, role: str) -> Dataset:
+def _reference(source: Dataset | FrameSource, data: Dataset, role: str, only: str | None = None) -> Dataset:
     """The frames that have target-level labels, read once."""
     frames, values, _ = reference_labels(source, data.property, data.target)
+    if only:
+        if (fractions := fractions_of(frames, data.property, data.levels)) is None:
+            raise InputError(f"The {role} frames have no {data.property}_fraction to choose by. Generate it for them.")
+        chosen, role = np.flatnonzero(in_class(locality(frames, fractions), only)), f"{only} {role}"
+        frames, values = frames.take(chosen), values[chosen]
     if len(frames) < 4:
         raise InputError(f"The {role} set has {len(frames)} labels, and at least 4 are needed. Add frames.")
     return replace(data, frames=frames, values={data.target: values}, forces={}, blocks=np.arange(len(frames)))
@@ -178,7 +208,7 @@ def _kernels(
     return list(groups.values())
 
 
-def _add_cokriging(
+def _add_trained(
     curves: Curves,
     data: Dataset,
     test: Dataset,
@@ -187,23 +217,26 @@ def _add_cokriging(
     seed: int,
     options: Mapping[str, Any],
 ) -> None:
-    """Add the points of co-kriging, which are a `train` each. One that a draw is too small for is left out."""
+    """Add the points of co-kriging or a network, a `train` each. One that a draw is too small for is left out."""
+    method = options["method"]
     samples = list(zip(*(_from(own, baselines) for own in drawn), strict=True))
 
     def error(masks: Masks, draw: int, advance: Callable[[float], None]) -> float:
         part = data.masked(masks, set(data.forces) & set(masks)).select()
-        found = evaluate(train(part, method="cokriging", seed=seed + draw, **options), test).summary()["mae"]
+        found = evaluate(train(part, seed=seed + draw, **options), test).summary()["mae"]
         advance(1)
         return found
 
-    with progress("Learning curves of co-kriging", len(samples) * len(drawn)) as advance:
+    with progress(f"Learning curves: {METHOD_NAMES[method]}", len(samples) * len(drawn)) as advance:
         for draws in samples:
             try:
                 errors = [error(masks, draw, advance) for draw, masks in enumerate(draws)]
             except InputError as cause:
-                curves.notes.append(f"Co-kriging has no point at {draws[0][data.target].sum()} samples. {cause}")
+                curves.notes.append(
+                    f"{METHOD_NAMES[method]} has no point at {draws[0][data.target].sum()} samples. {cause}"
+                )
             else:
-                curves.points.append(_point("cokriging", data, draws[0], 0, errors))
+                curves.points.append(_point(method, data, draws[0], 0, errors))
 
 
 def _remarks(curves: Curves, data: Dataset, others: Mapping[str, Dataset | None]) -> Iterator[str]:

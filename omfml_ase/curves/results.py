@@ -10,7 +10,7 @@ from omfml_ase.predictions import as_text
 from qc_gen.base.files import PathLike, writing_text
 from qc_gen.base.frames import Array
 
-METHOD_NAMES = {"krr": "KRR", "mfml": "MFML", "omfml": "o-MFML", "cokriging": "Co-kriging"}
+METHOD_NAMES = {"krr": "KRR", "mfml": "MFML", "omfml": "o-MFML", "cokriging": "Co-kriging", "nn": "Network"}
 
 
 @dataclass

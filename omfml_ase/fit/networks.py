@@ -17,7 +17,7 @@ from omfml_ase.term import Readout
 from qc_gen.base.errors import import_extra
 from qc_gen.base.frames import Array, Frames
 
-_CENTRES = 256
+_CENTRES, _PROBES = 256, 2048
 _NOISE = 1e-3  # Of the kernel on the features, which only says how far a frame is from the training frames.
 
 
@@ -74,7 +74,10 @@ class Networks:
         settings = Settings(Covariance(trained.network, KERNELS["matern32"], width, pooling="average"), _NOISE, _NOISE)
         term = Readout(settings.covariance, centres, np.zeros((len(centres), 1)), linear=linear)
         variance = calibrated_variance(settings, centres, blocks[chosen], errors)
-        stage = Stage(names[-1], shift, [], term, variance, reach(term, blocks[chosen]))
+        # Learned features have heavy tails, which the few centres do not show.
+        probes = frames.take(np.arange(0, len(frames), 1 + len(frames) // _PROBES))
+        farthest = float(term(probes, trained.network.features(probes))[2].max())
+        stage = Stage(names[-1], shift, [], term, variance, max(reach(term, blocks[chosen]) or 0, 6 * farthest) or None)
         coefficients: list[dict[str, str | int | float]] = [
             {"level": name, "frames": int((~np.isnan(labels[name][fitted])).sum()), "coefficient": float(coefficient)}
             for name, coefficient in zip(names, linear, strict=False)

@@ -185,7 +185,7 @@ def _array(value: torch.Tensor) -> Array:
 @contextmanager
 def _tuned() -> Iterator[None]:
     """PyTorch's process-wide settings while a network trains."""
-    products = torch.backends.mkldnn.matmul
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     threads, precision = torch.get_num_threads(), products.fp32_precision
     torch.set_num_threads(min(threads, available_cores(), _MAX_THREADS))
     # Allowing bfloat16 hands the products to oneDNN, which is twice as fast as MKL on AMD even in single precision.

@@ -51,13 +51,13 @@ class Soap(Descriptor):
 
 @dataclass(eq=False)
 class Components(Descriptor):
-    """The leading principal components of a local descriptor, element by element.
+    """The leading principal components of a local descriptor, about each element's mean.
 
     They keep a first layer, and the training set's features, a tenth or less of the size.
 
     Attributes
     ----------
-    means, bases : (elements, length), (elements, length, components)
+    means, bases : (elements, length), (elements or 1, length, components)
     """
 
     descriptor: Descriptor
@@ -67,9 +67,12 @@ class Components(Descriptor):
     local = True
 
     @classmethod
-    def fit(cls, descriptor: Descriptor, frames: Frames, count: int, rng: np.random.Generator) -> "Components":
-        """From a sample of each element's atoms."""
+    def fit(
+        cls, descriptor: Descriptor, frames: Frames, count: int, shared: bool, rng: np.random.Generator
+    ) -> "Components":
+        """From a sample of each element's atoms. `shared` components are the same for all, each by its abundance."""
         elements, means, bases = np.unique(frames.numbers).tolist(), [], []
+        most = np.bincount(frames.numbers).max()
         for element in elements:
             counts = np.bincount(frames.owners[frames.numbers == element], minlength=len(frames))
             holders = rng.permutation(np.flatnonzero(counts))
@@ -77,7 +80,9 @@ class Components(Descriptor):
             parts = (frames.take(holders[span]) for span in spans(len(holders), 32))
             sample = np.vstack([descriptor.features(part)[part.numbers == element] for part in parts])
             means.append(sample.mean(axis=0))
-            bases.append(_basis(sample - means[-1], count, rng))
+            sample -= means[-1]
+            bases.append(sample[: 1 + len(sample) * counts.sum() // most] if shared else _basis(sample, count, rng))
+        bases = [_basis(np.vstack(bases), count, rng)] if shared else bases
         return cls(descriptor, elements, np.array(means, dtype=np.float32), np.array(bases, dtype=np.float32))
 
     def features(self, frames: Frames) -> Array:
@@ -89,7 +94,7 @@ class Components(Descriptor):
 
     @cached_property
     def _bases(self) -> Array:
-        return self.bases.astype(float)
+        return np.broadcast_to(self.bases.astype(float), (len(self.elements), *self.bases.shape[1:]))
 
 
 def _basis(centred: Array, count: int, rng: np.random.Generator) -> Array:

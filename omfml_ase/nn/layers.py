@@ -55,7 +55,7 @@ def initial(
     def glorot(*shape: int) -> Array:
         return rng.uniform(-1, 1, shape) * math.sqrt(6 / sum(shape[-2:]))
 
-    found = {}
+    found: dict[str, Array] = {}
     if interactions:
         found |= {"embedding": rng.normal(size=(elements, features)), "entry": glorot(interactions, features, features)}
         for name in ("filter0", "filter1", "update0", "update1"):

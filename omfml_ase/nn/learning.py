@@ -25,6 +25,7 @@ from qc_gen.base.resources import available_memory
 
 MIN_MOLECULES = 8
 _VALIDATION, _MOST_HELD, _ENOUGH_HELD = 0.1, 2000, 40
+_ANGULAR_INPUTS = 128
 _PAIR_BYTES = 400  # For each atom: about 20 pairs of 20 bytes.
 
 
@@ -53,16 +54,17 @@ def learn(
     deadline, rng, table = time.monotonic() + limit, np.random.default_rng(seed), np.column_stack([*labels.values()])
     backend_on(options.device)  # Refuses a missing device before any long work.
     held = _held_out(labels, blocks, rng)
-    _check_memory(len(frames.numbers), options.features * (representation != "schnet"))
+    width = {"schnet": 0, "soap": options.features}.get(representation, _ANGULAR_INPUTS)
+    _check_memory(len(frames.numbers), width)
     epochs = options.epochs or (100 if representation == "soap" else 200)
     recipe = {name: value for name, value in options.recipe.items() if name != "epochs"}
     identity = frames.numbers, frames.positions, frames.offsets, table.round(9), fractions, held
     checkpoint = Checkpoint(options.checkpoint, [*identity, representation, pooling, recipe, seed])
-    components, inputs = _inputs(frames, representation, options.features, rng)
+    components, inputs = _inputs(frames, representation, width, rng)
     elements, descents = np.unique(frames.numbers).tolist(), []
 
     def trained(name: str, pooling: str, factors: Array, until: float, weigher: Network | None = None) -> Network:
-        sizes = len(elements), options.features * (inputs is not None), options.features
+        sizes = len(elements), width, options.features
         interactions = options.interactions * (representation != "soap")
         parameters = initial(*sizes, interactions, len(labels), pooling in ("wa", "owa"), rng)
         scales = np.nanstd(table, axis=0) / (frames.sizes.mean() ** 0.5 if pooling == "sum" else 1)
@@ -131,7 +133,7 @@ def _inputs(
     descriptor = Soap.for_elements(elements) if representation == "soap" else atom_centred(frames, 32)
     inputs = np.empty((len(frames.numbers), count), dtype=np.float32)
     with progress("Describing the atoms", len(frames)) as advance:
-        components = Components.fit(descriptor, frames, count, rng)
+        components = Components.fit(descriptor, frames, count, representation != "soap", rng)
 
         def fill(span: slice) -> None:
             atoms = slice(frames.offsets[span.start], frames.offsets[span.stop])

@@ -66,10 +66,9 @@ class Network(PooledDescriptor):
 
         def work(span: slice) -> tuple[Array, Array]:
             part = frames.take(np.arange(span.start, span.stop))
+            own = self.inputs.features(part) if self.inputs and inputs is None else None
             if inputs is not None:
                 own = inputs[frames.offsets[span.start] : frames.offsets[span.stop]].astype(float)
-            else:
-                own = self.inputs.features(part) if self.inputs else None
             batch = self.batches(part, own)[np.arange(len(part))]
             values, weights, hidden = forward(parameters, batch, self.pooling, self.scales, NUMPY)
             weights = weights[..., -1]

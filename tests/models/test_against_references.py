@@ -11,7 +11,7 @@ from synthetic import labelled, rattled, values
 from omfml_ase import Dataset, train
 from omfml_ase.fit.matrix import Matrices
 from omfml_ase.fit.solver import Factor
-from omfml_ase.training import Setup
+from omfml_ase.preparation import Setup
 
 KERNELS = {
     "laplacian": lambda sigma: lambda a, b: laplacian_kernel(a, b, gamma=1 / sigma),
