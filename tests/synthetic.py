@@ -1,6 +1,7 @@
 """Rattled molecules with cheap analytic labels at three levels, for tests that need no quantum chemistry."""
 
 import numpy as np
+from ase import Atoms
 from ase.build import molecule
 from ase.data import covalent_radii
 
@@ -57,3 +58,26 @@ def labelled(names, counts, forces=(), seed=0, amplitude=0.04):
 
 def values(frames, key="energy@high"):
     return np.array([atoms.info[key] for atoms in frames])
+
+
+def chains(count, sizes=(3, 7), seed=0, counts=None):
+    """Zigzags of C, N and O whose orbital sits on the most favoured atoms, and has about the energy of those.
+
+    `counts` says how many of them each level labels; by default `high` labels all. The first level has the fractions.
+    """
+    rng, frames = np.random.default_rng(seed), []
+    for index in range(count):
+        numbers = rng.choice([6, 7, 8], rng.integers(*sizes), p=[0.6, 0.15, 0.25])
+        positions = np.array([[1.2 * at, 0.7 * (at % 2), 0] for at in range(len(numbers))])
+        atoms = Atoms(numbers, positions + rng.normal(0, 0.03, positions.shape))
+        near = np.exp(-np.square(atoms.get_all_distances() / 1.4)) - np.eye(len(atoms))
+        sites = np.array([-8.0, -6.0, -7.0])[numbers - 6] - 0.8 * near @ (numbers - 6)
+        fractions = np.exp(4 * sites) / np.exp(4 * sites).sum()
+        for place, (level, labelled_count) in enumerate((counts or {"high": count}).items()):
+            if index < labelled_count:
+                stiffness, many_body, _ = LEVELS[level]
+                atoms.info[f"homo@{level}"] = stiffness * fractions @ sites - many_body
+                if not place:
+                    atoms.arrays[f"homo_fraction@{level}"] = fractions
+        frames.append(atoms)
+    return frames

@@ -61,7 +61,8 @@ def learn(
     identity = frames.numbers, frames.positions, frames.offsets, table.round(9), fractions, held
     checkpoint = Checkpoint(options.checkpoint, [*identity, representation, pooling, recipe, seed])
     components, inputs = _inputs(frames, representation, width, rng)
-    elements, descents = np.unique(frames.numbers).tolist(), []
+    elements = np.unique(frames.numbers).tolist()
+    descents: list[Descent] = []
 
     def trained(name: str, pooling: str, factors: Array, until: float, weigher: Network | None = None) -> Network:
         sizes = len(elements), width, options.features
@@ -72,10 +73,12 @@ def learn(
         split = np.flatnonzero(~held), np.flatnonzero(held)
         wanted = fractions if pooling == "owa" else None
         task = Task(network.batches(frames, inputs), table, factors, wanted, options.beta, *split)
+        # On the weights of an unfinished network, this one is only a stopgap, and starts again next time.
+        lasting = checkpoint if all(own.finished for own in descents) else Checkpoint(None, ())
         descents.append(descent := Descent(network, task, options, epochs, seed))
-        if state := checkpoint.get(name):
+        if state := lasting.get(name):
             descent.resume(state)
-        return descent.run(until, partial(checkpoint.put, name), f"the network of the {name}")
+        return descent.run(until, partial(lasting.put, name), f"the network of the {name}")
 
     # A level counts by the square root of its labels: by their number, the target's few would hardly be heard.
     counts = (~np.isnan(table)).sum(axis=0)
