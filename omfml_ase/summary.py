@@ -9,6 +9,7 @@ from ase.data import chemical_symbols
 from omfml_ase.domain import OneMolecule, formula
 from omfml_ase.localization import CLASSES
 from omfml_ase.model import Model
+from omfml_ase.term import Readout
 
 
 def milli(value: float, unit: str = "eV") -> str:
@@ -30,10 +31,9 @@ def describe(model: Model) -> str:
     for level, count in info["counts"].items():
         forces = f", {info['force_counts'][level]} with forces" if level in info["force_counts"] else ""
         lines.append(f"  {level}: {count} frames{forces}")
-    kernels = [f"  {level}: {describe_kernel(own)}" for level, own in info["kernels"].items()]
-    if "network" in info:  # It is the first stage, whose kernel serves only the error bars.
-        lines.append(f"Network of {model.stages[0].level}: {_describe_network(info['network'])}")
-        del kernels[0]
+    heads = [stage.level for stage in model.stages if isinstance(stage.term, Readout)]
+    lines += [f"Network of {', '.join(heads)}: {_describe_network(info['network'])}"] if heads else []
+    kernels = [f"  {level}: {describe_kernel(own)}" for level, own in info["kernels"].items() if level not in heads]
     lines += ["Kernels:", *kernels] if kernels else []
     if len(info["counts"]) > 1 and info["coefficients"]:
         lines.append("Coefficients:")

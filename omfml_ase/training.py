@@ -123,7 +123,7 @@ def train(
         given |= {name: value for name, value in options.recipe.items() if name in network}
         given |= {} if method == "nn" else {"method": "auto"}
     model.info |= {"options": given, "validation": 0 if held is None else len(held.frames)}
-    if validation is not None and method == "cokriging":
+    if validation is not None and method in ("cokriging", "nn"):
         _calibrate(model, validation)
     return model
 

@@ -1,7 +1,7 @@
 """Co-kriging: each level is a regression on the composition and on cheaper levels, plus a kernel model of the rest."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import takewhile
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from omfml_ase.stages import Expanded, Stage
 from qc_gen.base.frames import Array
 
 _TRUST = 32  # The levels' own errors, taken as independent, count for as much as this many target-level frames.
+_HEAD_LABELS = 200  # With fewer, too few are held out to judge a network by.
 
 
 @dataclass
@@ -36,21 +37,27 @@ class _Fitted:
 def cokriging(levels: Levels, search: Search, rival: Networks | None = None) -> Fit:
     """Fit every level in turn, those with the most frames first and the target last.
 
-    A `rival` network takes the place of the first level's kernel if its held-out error is lower.
+    A `rival` network takes the place of the cheaper levels' kernels, or of the only one, if its error is lower.
     """
     count = levels.observations.value_count
     cheaper = [level for level in levels.labels if level != levels.target]
     cheaper.sort(key=lambda level: np.isnan(levels.labels[level][:count]).sum())
     if _takes_hints(search):  # They come from the first level, which must not be a useless one.
         cheaper.sort(key=lambda level: not levels.follows(level))
-    fitted: list[_Fitted] = []
-    record = None
-    for level in [*cheaper, levels.target]:
-        if len(fitted) == 1 and _takes_hints(search):
-            search = _with_hints(levels, fitted[0], search)
-        fitted.append(_fit_level(levels, level, fitted, search))
-        if rival and len(fitted) == 1:
-            fitted[0], search, record = _against(rival, levels, fitted[0], search)
+    order, fitted, record, notes = [*cheaper, levels.target], list[_Fitted](), None, list[str]()
+    taught, current = _taught(levels, order), search
+    for level in order:
+        fitted.append(_fit_level(levels, level, fitted, current))
+        first_is_new = len(fitted) == 1
+        if rival and taught[-1:] == [level]:
+            network, heads, notes = _against(rival, levels, fitted)
+            if heads:  # Later levels may use the network's features too.
+                fitted, record, first_is_new = heads, network.record, True
+                search = replace(search, candidates=[*search.candidates, Candidate(heads[0].settings.covariance)])
+        if first_is_new:
+            current = (
+                _with_hints(levels, fitted[0], search) if level != levels.target and _takes_hints(search) else search
+            )
     stages = [own.stage for own in fitted]
     weights = {stage.level: weight for stage, weight in Expanded(stages).parts}
     error, factor = _total_error(
@@ -64,7 +71,7 @@ def cokriging(levels: Levels, search: Search, rival: Networks | None = None) -> 
         for earlier, coefficient in zip(stages, stage.coefficients, strict=False)
         if coefficient
     ]
-    notes = [note for own in fitted for note in own.notes]
+    notes += [note for own in fitted for note in own.notes]
     if unused := [level for level in cheaper if level not in weights]:
         notes.append(f"Not used, since they add nothing to the other levels: {', '.join(unused)}.")
     shares = {own.stage.level: {"weight": weights.get(own.stage.level, 0.0), "mae": own.mae} for own in fitted}
@@ -72,20 +79,24 @@ def cokriging(levels: Levels, search: Search, rival: Networks | None = None) -> 
     return NetworkFit(*found, record=record) if record else Fit(*found)
 
 
-def _against(
-    rival: Networks, levels: Levels, kernel: _Fitted, search: Search
-) -> tuple[_Fitted, Search, dict[str, Any] | None]:
-    """The better of a level's kernel and its network. Later levels may use a winning network's features."""
-    level = kernel.stage.level
-    fit, residuals = rival.fit(levels, [level])
-    verdict = (
-        f"{level}: the held-out error is {fit.error:.3g} eV with a network, and {kernel.mae:.3g} eV with a kernel."
-    )
-    if fit.error >= kernel.mae:
-        return replace(kernel, notes=[*kernel.notes, *fit.notes, verdict]), search, None
-    (stage,), (settings,), mse = fit.stages, fit.settings, float(np.nanmean(residuals**2))
-    search = replace(search, candidates=[*search.candidates, Candidate(settings.covariance)])
-    return _Fitted(stage, settings, residuals, fit.error, mse, 0.0, [*fit.notes, verdict]), search, fit.record
+def _taught(levels: Levels, order: list[str]) -> list[str]:
+    """The first levels, which a rival network learns. The target is left to a kernel, which needs none held out."""
+    plentiful = list(takewhile(lambda level: len(levels.rows(level)) >= _HEAD_LABELS, order))
+    return list(takewhile(levels.follows, plentiful[: len(order) - 1])) or plentiful * (plentiful == order)
+
+
+def _against(rival: Networks, levels: Levels, kernels: list[_Fitted]) -> tuple[NetworkFit, list[_Fitted], list[str]]:
+    """A network of the same levels; its stages, if it predicts the last level better; and notes."""
+    names = [own.stage.level for own in kernels]
+    parts = Expanded([own.stage for own in kernels]).parts
+    error = np.linalg.norm([weight * kernels[names.index(stage.level)].mae for stage, weight in parts])
+    fit, residuals = rival.fit(levels, names)
+    heads = [
+        _Fitted(stage, settings, own, float(np.nanmean(np.abs(own))), float(np.nanmean(own**2)), 0.0, [])
+        for stage, settings, own in zip(fit.stages, fit.settings, residuals, strict=True)
+    ]
+    verdict = f"{names[-1]}: the held-out error is {fit.error:.3g} eV with a network, and {error:.3g} eV with kernels."
+    return fit, heads if fit.error < error else [], [*fit.notes, verdict]
 
 
 def _takes_hints(search: Search) -> bool:

@@ -38,18 +38,18 @@ class Task:
     ----------
     labels : (frames, levels)
         Less their baselines. NaN where there is none.
-    factors : (levels,)
-        The weight of each level's squared errors.
     fractions : (atoms,) or None
-        Their squared errors have the weight `beta`. NaN where there is none.
+        What every level's weights should be. NaN where there is none.
+    alpha, beta
+        The weights of those two's squared errors.
     training, validation
         Indices of frames.
     """
 
     batches: Batches
     labels: Array
-    factors: Array
     fractions: Array | None
+    alpha: float
     beta: float
     training: Array
     validation: Array
@@ -117,14 +117,14 @@ class Descent:
             parameters, tensors_of(batch, self._backend), network.pooling, tensor(network.scales), self._backend
         )
 
-        def squares(found: torch.Tensor, wanted: Array, factors: Array) -> torch.Tensor:
+        def squares(found: torch.Tensor, wanted: Array, factors: Array | float) -> torch.Tensor:
             return ((found - tensor(np.nan_to_num(wanted))).square() * tensor(factors * ~np.isnan(wanted))).sum()
 
-        loss = squares(output.values, task.labels[indices], task.factors)
+        loss = squares(output.values, task.labels[indices], task.alpha)
         if task.fractions is None:
             return loss
-        fractions = task.fractions[task.batches.frames.atom_indices(indices)][batch.slots]
-        return loss + squares(output.weights[..., 0], fractions, task.beta * batch.present)
+        fractions = task.fractions[task.batches.frames.atom_indices(indices)][batch.slots, None]
+        return loss + squares(output.weights, fractions, task.beta * batch.present[..., None])
 
     def _learn(self, indices: Array) -> None:
         loss = self._loss(self._current, indices)

@@ -82,7 +82,7 @@ def forward(parameters: Parameters, batch: Batch, pooling: str, scales: Any, bac
     elif pooling == "coefficient":
         weights = present * batch.weights[batch.slots][..., None]
     else:
-        scores = (outputs[1][:, :1][batch.slots] if pooling in ("wa", "owa") else energies) - _FAR * (1 - present)
+        scores = (outputs[1][batch.slots] if pooling in ("wa", "owa") else energies) - _FAR * (1 - present)
         scores = scores - xp.amax(scores, 1)[:, None]
         weights = (
             present * (scores > -1e-9) if pooling == "max" else xp.exp(scores)

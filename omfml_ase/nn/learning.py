@@ -64,7 +64,7 @@ def learn(
     elements = np.unique(frames.numbers).tolist()
     descents: list[Descent] = []
 
-    def trained(name: str, pooling: str, factors: Array, until: float, weigher: Network | None = None) -> Network:
+    def trained(name: str, pooling: str, alpha: float, until: float, weigher: Network | None = None) -> Network:
         sizes = len(elements), width, options.features
         interactions = options.interactions * (representation != "soap")
         parameters = initial(*sizes, interactions, len(labels), pooling in ("wa", "owa"), rng)
@@ -72,7 +72,7 @@ def learn(
         network = Network(representation, elements, pooling, scales, parameters, None, weigher)
         split = np.flatnonzero(~held), np.flatnonzero(held)
         wanted = fractions if pooling == "owa" else None
-        task = Task(network.batches(frames, inputs), table, factors, wanted, options.beta, *split)
+        task = Task(network.batches(frames, inputs), table, wanted, alpha, options.beta, *split)
         # On the weights of an unfinished network, this one is only a stopgap, and starts again next time.
         lasting = checkpoint if all(own.finished for own in descents) else Checkpoint(None, ())
         descents.append(descent := Descent(network, task, options, epochs, seed))
@@ -80,12 +80,12 @@ def learn(
             descent.resume(state)
         return descent.run(until, partial(lasting.put, name), f"the network of the {name}")
 
-    # A level counts by the square root of its labels: by their number, the target's few would hardly be heard.
-    counts = (~np.isnan(table)).sum(axis=0)
-    factors, weigher = np.sqrt(counts.max() / counts) * (options.alpha if pooling == "owa" else 1.0), None
+    weigher = None
     if pooling == "coefficient":
-        weigher = trained("fractions", "owa", 0 * factors, deadline - limit / 2 if limit < math.inf else deadline)
-    network = replace(trained("values", pooling, factors, deadline, weigher), inputs=components)
+        weigher = trained("fractions", "owa", 0.0, deadline - limit / 2 if limit < math.inf else deadline)
+    network = replace(
+        trained("values", pooling, options.alpha if pooling == "owa" else 1.0, deadline, weigher), inputs=components
+    )
     notes, history = checkpoint.notes, descents[-1].history
     if pooling == "owa" and fractions is None:
         notes.append("No frame has orbital fractions, so the weights were learned from the values alone, as for wa.")

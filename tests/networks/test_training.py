@@ -14,6 +14,7 @@ from omfml_ase.blocks import held_out_blocks
 from omfml_ase.localization import fractions_of, locality
 from omfml_ase.nn import descent, learning
 from omfml_ase.nn.options import POOLINGS, REPRESENTATIONS
+from omfml_ase.summary import describe
 from qc_gen.base.frames import Frames
 
 TINY = {"method": "nn", "features": 8, "interactions": 1, "epochs": 2}
@@ -69,6 +70,13 @@ def test_cheap_levels_halve_the_error_of_a_few_target_labels():
     assert [own["level"] for own in model.info["coefficients"]] == ["low", "mid", "high"]
     assert model.info["network"]["with_fractions"] == 400
     assert evaluate(model, TEST).summary()["mae"] < 0.5 * evaluate(alone, TEST).summary()["mae"]
+
+
+def test_a_given_label_corrects_a_network():
+    model = train(chains(200, counts={"low": 200, "high": 200}), levels=["low", "high"], **SMALL)
+    test = chains(50, seed=1, counts={"low": 50, "high": 50})
+    alone, corrected = (evaluate(model, test, given=own).summary() for own in ([], ["low"]))
+    assert corrected["mae"] < 0.5 * alone["mae"] and min(alone["coverage"], corrected["coverage"]) > 0.8
 
 
 def test_a_validation_set_gives_the_error():
@@ -195,7 +203,7 @@ def test_bad_options_are_named(options, message):
 @pytest.fixture
 def library(monkeypatch):
     monkeypatch.setattr(training, "_RIVAL_MOLECULES", 50)
-    return Dataset.read(chains(300, (6, 12), counts={"low": 300, "high": 24}))
+    return Dataset.read(chains(300, (6, 12), counts={"low": 300, "mid": 200, "high": 24}))
 
 
 def test_auto_takes_the_network_where_it_wins_and_keeps_delta_learning(library, tmp_path):
@@ -204,6 +212,7 @@ def test_auto_takes_the_network_where_it_wins_and_keeps_delta_learning(library, 
     model, kernel = load(tmp_path / "model.omfml"), train(library, method="cokriging")
     error = evaluate(model, test).summary()["mae"]
     assert model.has_weights and error < evaluate(kernel, test).summary()["mae"]
+    assert "Network of low, mid" in describe(model)
     assert 0.5 < model.info["error"] / error < 2
     assert evaluate(model, test, given=["low"]).summary()["mae"] < 0.1 * error
 

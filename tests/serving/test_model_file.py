@@ -11,10 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from omfml_ase import InputError, load, modelfile
-from omfml_ase.descriptors import descriptor_class
+from omfml_ase.descriptors import MODULES, descriptor_class
 
 STORED = sorted(Path(__file__).with_name("models").glob("format-*/*.omfml"))
-CURRENT = [path for path in STORED if path.parent.name == f"format-{modelfile.FORMAT_VERSION}"]
 SMALL = Path(__file__).with_name("models") / "format-1" / "omfml-coulomb.omfml"
 
 
@@ -39,10 +38,10 @@ def test_the_format_has_not_changed_without_its_version():
             stored[node.get("type") or node["descriptor"]] = list(node["fields"])
         return node
 
-    for path in CURRENT:
+    for path in STORED:
         json.loads(zipfile.ZipFile(path).read("model.json"), object_hook=note)
-    descriptors = ("PairDistances", "CoulombMatrix", "Slatm", "AtomCentred", "MeanEnvironment", "Hinted")
-    kinds = [*modelfile._TYPES.values(), *map(descriptor_class, descriptors)]
+    assert STORED[-1].parent.name == f"format-{modelfile.FORMAT_VERSION}"
+    kinds = [*modelfile._TYPES.values(), *map(descriptor_class, MODULES)]
     assert stored == {kind.__name__: [field.name for field in dataclasses.fields(kind)] for kind in kinds}
 
 
