@@ -25,8 +25,8 @@ from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.read import FrameSource
 
 METHODS = ("auto", "krr", "mfml", "omfml", "cokriging", "nn")
-_RIVAL = {"interactions": 3, "epochs": 60, "time_limit": "20m"}
 _RIVAL_MOLECULES = 500
+_RIVAL_SAMPLES = 500_000  # Frames times epochs. The validation loss hardly falls after that many.
 
 
 def train(
@@ -167,7 +167,8 @@ def _rival(data: Dataset, options: Mapping[str, Any], seed: int) -> tuple[Networ
         return None, []
     if find_spec("torch") is None:
         return None, ["With the nn extra installed, a network would be tried too, and often does better on such data."]
-    return _networks(data, "angular-schnet", None, NetworkOptions(**{**_RIVAL, **options}), seed), []
+    own = {"interactions": 3, "epochs": min(max(_RIVAL_SAMPLES // len(data), 30), 200), "time_limit": "20m", **options}
+    return _networks(data, "angular-schnet", None, NetworkOptions(**own), seed), []
 
 
 def _calibrate(model: Model, validation: Dataset | FrameSource) -> None:
