@@ -1,4 +1,4 @@
-"""The errors of `train` with default options on public data, beside the named methods and with a useless level.
+"""The errors of co-kriging with default options on public data, beside the named methods and with a useless level.
 
 python benchmarks/accuracy.py DATA_FOLDER [--draws N] [--compare] [CASE ...]
 """
@@ -49,11 +49,11 @@ def rows(folder: Path, name: str, draws: int, compare: bool) -> Iterator[list[ob
     case = CASES[name]
     pool, test = (as_frames(folder / case.folder / f"{part}.xyz.gz") for part in ("train", "test"))
     sets = [Dataset.read(pool, case.property, case.levels, seed=seed) for seed in range(draws)]
-    variants = [("auto", sets, "auto")]
+    variants = [("cokriging", sets, "cokriging")]
     if compare:
         variants += [(method, sets, method) for method in ("krr", "mfml", "omfml")[: 2 * len(case.levels) - 1]]
-        for label, spread in (("auto + noise", 1.0), ("auto + constant", 0.0)):
-            variants.append((label, [with_useless_level(own, spread, i) for i, own in enumerate(sets)], "auto"))
+        for label, spread in (("with noise", 1.0), ("with a constant", 0.0)):
+            variants.append((label, [with_useless_level(own, spread, i) for i, own in enumerate(sets)], "cokriging"))
     for label, drawn, method in variants:
         found = []
         for seed, data in enumerate(drawn):

@@ -16,14 +16,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 from ase.build import molecule
-from timing import print_table, timed
+from timing import OMFML, print_table, timed
 
 from qc_gen import status
 from qc_gen.base.frames import Frames
 from qc_gen.base.resources import available_cores
 from qc_gen.base.write import write_frames
-
-OMFML = Path(sys.executable).with_name("omfml")
 
 
 def watched(command: list) -> tuple[float, float, np.ndarray]:

@@ -7,7 +7,6 @@ would take for its matrix products alone, at the rate of a large product in this
 """
 
 import argparse
-import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterator
@@ -18,13 +17,12 @@ import ase.io
 import numpy as np
 from ase import Atoms
 from molecules import SMILES, rattled
-from timing import per_call, print_table, run, timed
+from timing import OMFML, per_call, print_table, run, timed
 
 from omfml_ase import Model, OMFMLCalculator, train
 from qc_gen.base.frames import Frames
 from qc_gen.base.write import write_frames
 
-OMFML = Path(sys.executable).with_name("omfml")
 MAX_FLOPS = 2e12  # Sizes that would take more than this are left out.
 Row = list[object]
 

@@ -7,13 +7,12 @@ PEER_PYTHON is the interpreter of an environment with torch and torch_geometric.
 
 import argparse
 import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from timing import per_call, print_table, timed
+from timing import OMFML, per_call, print_table, timed
 
 from omfml_ase import OMFMLCalculator, train
 from qc_gen.base.frames import Frames
@@ -47,7 +46,7 @@ def serving_row(frames: Frames, name: str, scratch: Path) -> list[object]:
     )
     model.save(scratch / "model.omfml")
     write_frames(scratch / "frames.xyz", frames)
-    command = [Path(sys.executable).with_name("omfml"), "predict", scratch / "model.omfml", scratch / "frames.xyz"]
+    command = [OMFML, "predict", scratch / "model.omfml", scratch / "frames.xyz"]
     calculator, images = OMFMLCalculator(model, guard=False), [frames.atoms(index) for index in range(100)]
     return [
         name,

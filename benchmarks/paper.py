@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 import numpy as np
+from accuracy import CASES, QM7B_LEVELS
 from ase.units import kcal, mol
 from timing import print_table, timed
 
@@ -18,8 +19,7 @@ from omfml_ase.curves.compute import learning_curves
 from omfml_ase.curves.results import METHOD_NAMES, Curves
 
 KCAL = kcal / mol
-QM7B_LEVELS = [f"{method}/{basis}" for method in ("mp2", "ccsd(t)") for basis in ("sto-3g", "6-31g", "cc-pvdz")]
-QM7B_COUNTS = {level: 4096 >> index for index, level in enumerate(QM7B_LEVELS)}
+QM7B_COUNTS = CASES["qm7b-energy"].levels
 QM7B_KERNEL: dict[str, Any] = {"descriptor": "slatm", "kernel": "laplacian", "sigma": 400.0, "regularization": 1e-10}
 BENZENE_COUNTS = {"zindo": 512, "lc-dftb": 256, "def2-tzvp": 128}
 BENZENE_KERNEL: dict[str, Any] = {"descriptor": "coulomb", "kernel": "matern32", "sigma": 715.0, "regularization": 1e-9}

@@ -11,6 +11,8 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
+OMFML = Path(sys.executable).with_name("omfml")
+
 
 def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
     """The least wall time of some runs, in seconds, and the last result."""

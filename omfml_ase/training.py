@@ -97,6 +97,7 @@ def train(
     data = as_dataset(data, property, levels, forces, seed)
     if method == "krr":
         data = data.select([data.target])
+    networks = None
     if method == "nn":
         networks = _networks(data, descriptor, pooling, options, seed)
         setup = Setup(
@@ -107,12 +108,14 @@ def train(
     if like is not None:
         setup.search.earlier = like.info["kernels"]
     held = None if validation is None else setup.held_out(validation)
-    if method == "nn":
+    if networks:
         fit: Fit = networks.fit(setup.levels, data.levels, combine, held)[0]
         fit.notes += ["A network neither learns nor gives forces. The kernel methods do."] * bool(data.forces)
     elif method in ("auto", "cokriging"):
-        rival, notes = _rival(data, network, seed) if method == "auto" and not given else (None, [])
-        method, fit = "cokriging", cokriging(setup.levels, setup.search, rival)
+        networks, notes = _rival(setup.data, network, seed) if method == "auto" and not given else (None, [])
+        method, fit = "cokriging", cokriging(setup.levels, setup.search, networks)
+        if not networks and (idle := sorted(network.keys() - {"checkpoint"})):
+            notes.append(f"No network was tried, so these had no effect: {', '.join(idle)}. --method nn trains one.")
         fit.notes += notes
     else:
         fit = mfml(setup.levels, setup.search, combine if method == "omfml" else None, held)
@@ -125,6 +128,8 @@ def train(
     model.info |= {"options": given, "validation": 0 if held is None else len(held.frames)}
     if validation is not None and method in ("cokriging", "nn"):
         _calibrate(model, validation)
+    if networks:
+        networks.tidy()
     return model
 
 

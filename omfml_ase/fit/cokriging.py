@@ -45,7 +45,7 @@ def cokriging(levels: Levels, search: Search, rival: Networks | None = None) -> 
     if _takes_hints(search):  # They come from the first level, which must not be a useless one.
         cheaper.sort(key=lambda level: not levels.follows(level))
     order, fitted, record, notes = [*cheaper, levels.target], list[_Fitted](), None, list[str]()
-    taught, current = _taught(levels, order), search
+    taught, current = _taught(levels, order) if rival else [], search
     for level in order:
         fitted.append(_fit_level(levels, level, fitted, current))
         first_is_new = len(fitted) == 1
@@ -82,7 +82,10 @@ def cokriging(levels: Levels, search: Search, rival: Networks | None = None) -> 
 def _taught(levels: Levels, order: list[str]) -> list[str]:
     """The first levels, which a rival network learns. The target is left to a kernel, which needs none held out."""
     plentiful = list(takewhile(lambda level: len(levels.rows(level)) >= _HEAD_LABELS, order))
-    return list(takewhile(levels.follows, plentiful[: len(order) - 1])) or plentiful * (plentiful == order)
+    taught = list(takewhile(levels.follows, plentiful[: len(order) - 1])) or plentiful * (plentiful == order)
+    frames = levels.observations.frames
+    known = np.isin(frames.owners, [row for level in taught for row in levels.rows(level)])
+    return taught if np.isin(frames.numbers, frames.numbers[known]).all() else []
 
 
 def _against(rival: Networks, levels: Levels, kernels: list[_Fitted]) -> tuple[NetworkFit, list[_Fitted], list[str]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,12 @@ class Networks:
     options: NetworkOptions
     fractions: Array | None
     seed: int
+    _finished = False
+
+    def tidy(self) -> None:
+        """Remove the checkpoint of a finished training, once the model is made."""
+        if self._finished and self.options.checkpoint:
+            Path(self.options.checkpoint).unlink(missing_ok=True)
 
     def fit(
         self, levels: Levels, names: list[str], combine: CoefficientFit | None = None, validation: HeldOut | None = None
@@ -57,6 +64,7 @@ class Networks:
         fractions = None if self.fractions is None else self.fractions[everything.atom_indices(used)]
         data = everything.take(used), dict(zip(names, labels[:, used], strict=True)), fractions, levels.blocks[used]
         trained = learn(*data, self.representation, self.pooling, self.options, self.seed)
+        self._finished = trained.finished
         network, held, fitted = trained.network, used[trained.held], np.delete(used, trained.held)
 
         features, residuals = network.features(everything.take(held)), np.full_like(labels, np.nan)

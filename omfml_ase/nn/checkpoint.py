@@ -55,11 +55,6 @@ class Checkpoint:
             with atomic_path(self.path) as partial, partial.open("wb") as file:
                 np.savez(file, **self._arrays)
 
-    def remove(self) -> None:
-        """The training is finished."""
-        if self.path:
-            self.path.unlink(missing_ok=True)
-
 
 def _read(path: Path) -> dict[str, Array]:
     try:

@@ -104,8 +104,12 @@ def _basis(centred: Array, count: int, rng: np.random.Generator) -> Array:
     """
     span = np.linalg.qr(centred @ (centred.T @ (centred @ rng.normal(size=(centred.shape[1], count + 16)))))[0]
     _, singular, directions = np.linalg.svd(span.T @ centred, full_matrices=False)
-    deviations = np.maximum(singular[:count] / len(centred) ** 0.5, max(1e-3 * singular[0] / len(centred) ** 0.5, 1e-4))
+    deviations = singular[:count] / len(centred) ** 0.5
+    # An element with few atoms has few components, and a new atom of it lies far from them all: hence the floors.
+    deviations = np.maximum(deviations, max(1e-3 * deviations[0], 1e-4))[deviations > 1e-9]
     basis = np.zeros((centred.shape[1], count))
-    # An element with few atoms has few components, and a new atom of it lies far from them all.
-    basis[:, : len(deviations)] = directions[:count].T / np.sqrt(deviations * max(deviations.mean(), 3e-3))
+    if len(deviations):
+        basis[:, : len(deviations)] = directions[: len(deviations)].T / np.sqrt(
+            deviations * max(deviations.mean(), 3e-3)
+        )
     return basis

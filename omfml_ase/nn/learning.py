@@ -23,7 +23,7 @@ from qc_gen.base.frames import Array, Frames
 from qc_gen.base.progress import progress
 from qc_gen.base.resources import available_memory
 
-MIN_MOLECULES = 8
+_MIN_FRAMES = 8
 _VALIDATION, _MOST_HELD, _ENOUGH_HELD = 0.1, 2000, 40
 _ANGULAR_INPUTS = 128
 _PAIR_BYTES = 400  # For each atom: about 20 pairs of 20 bytes.
@@ -37,6 +37,7 @@ class Trained:
     held: Array
     record: dict[str, Any]
     notes: list[str]
+    finished: bool
 
 
 def learn(
@@ -53,7 +54,7 @@ def learn(
     limit = math.inf if options.time_limit is None else read_budget(options.time_limit)
     deadline, rng, table = time.monotonic() + limit, np.random.default_rng(seed), np.column_stack([*labels.values()])
     backend_on(options.device)  # Refuses a missing device before any long work.
-    held = _held_out(labels, blocks, rng)
+    held = _held_out(frames, labels, blocks, rng)
     width = {"schnet": 0, "soap": options.features}.get(representation, _ANGULAR_INPUTS)
     _check_memory(len(frames.numbers), width)
     epochs = options.epochs or (100 if representation == "soap" else 200)
@@ -89,31 +90,32 @@ def learn(
     notes, history = checkpoint.notes, descents[-1].history
     if pooling == "owa" and fractions is None:
         notes.append("No frame has orbital fractions, so the weights were learned from the values alone, as for wa.")
-    if all(descent.finished for descent in descents):
-        checkpoint.remove()
-    else:
+    if not (finished := all(descent.finished for descent in descents)):
         more = f" The same command goes on from {checkpoint.path.name}." if checkpoint.path else ""
         notes.append(f"The time limit ended the training after {len(history)} of up to {epochs} epochs.{more}")
     record = {"representation": representation, "pooling": pooling, **recipe, "epochs": len(history)}
     record["parameters"] = sum(value.size for own in (network, weigher) if own for value in own.parameters.values())
     record["with_fractions"] = 0 if fractions is None else int((~np.isnan(fractions[frames.offsets[:-1]])).sum())
     record |= {"validation": int(held.sum()), "history": [list(own) for own in history]}
-    return Trained(network, np.flatnonzero(held), record, notes)
+    return Trained(network, np.flatnonzero(held), record, notes, finished)
 
 
-def _held_out(labels: dict[str, Array], blocks: Array, rng: np.random.Generator) -> Array:
+def _held_out(frames: Frames, labels: dict[str, Array], blocks: Array, rng: np.random.Generator) -> Array:
     """A mask of validation frames: whole blocks, a tenth of each level's, or up to a quarter where those are few."""
     _, index = np.unique(blocks, return_inverse=True)
     luck, held, settled = rng.permutation(index.max() + 1), *np.zeros((2, index.max() + 1), dtype=bool)
+    for element in np.unique(frames.numbers):  # Each must be learned from some block.
+        settled[luck[np.isin(luck, index[frames.owners[frames.numbers == element]])][-1]] = True
     for level, column in sorted(labels.items(), key=lambda item: -np.isnan(item[1]).sum()):
-        own = luck[np.isin(luck, index[~np.isnan(column)])]
-        if (count := int((~np.isnan(column)).sum())) < MIN_MOLECULES:
-            raise InputError(
-                f"{level} has {count} frames, and a network needs {MIN_MOLECULES}. Add some, or use kernels."
-            )
+        own, count = luck[np.isin(luck, index[~np.isnan(column)])], int((~np.isnan(column)).sum())
         wanted = min(max(_VALIDATION * len(own), min(len(own) / 4, _ENOUGH_HELD), 1), _MOST_HELD)
         held[own[~settled[own]][: max(0, round(wanted) - held[own].sum())]] = True
         settled[own] = True
+        if count < _MIN_FRAMES or held[own].all() or not held[own].any():
+            raise InputError(
+                f"{level} has {count} frames, too few for a network to learn from and be validated on. "
+                "Add other molecules, or leave --method out."
+            )
     return held[index]
 
 

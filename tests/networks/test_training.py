@@ -101,11 +101,14 @@ def test_conformers_stay_together_without_being_told():
 
     names = [name for name in g2.names if len(g2[name]) > 4 and "_" not in name]
     images = rattled(names, 2 * len(names), amplitude=0.01)
-    blocks = held_out_blocks(Frames.from_atoms(images[: len(names)] + [own[::-1] for own in images[len(names) :]]))
+    frames = Frames.from_atoms(images[: len(names)] + [own[::-1] for own in images[len(names) :]])
+    blocks = held_out_blocks(frames)
     first, second = blocks.reshape(2, -1)
     assert (first == second).all() and len(set(first)) == len(names)
-    held = learning._held_out({"high": np.zeros(len(blocks))}, blocks, np.random.default_rng(0))
-    assert held.any() and not set(blocks[held]) & set(blocks[~held])
+    for seed in range(20):
+        held = learning._held_out(frames, {"high": np.zeros(len(blocks))}, blocks, np.random.default_rng(seed))
+        assert held.any() and not set(blocks[held]) & set(blocks[~held])
+        assert set(frames.numbers[~held[frames.owners]]) == set(frames.numbers)
 
 
 @pytest.mark.parametrize("pooling", ["owa", "coefficient"])
@@ -225,6 +228,13 @@ def test_auto_keeps_the_kernel_where_the_network_loses_or_cannot_run(library, mo
     np.testing.assert_allclose(losing.predict(TEST, guard=False), without.predict(TEST, guard=False))
     with pytest.raises(InputError, match="'nn' extra"):
         train(library, method="nn")
+
+
+def test_auto_tries_no_network_that_would_lack_an_element(library):
+    frames = [library.frames.atoms(index) for index in range(len(library))]
+    frames[0].numbers[0] = 9
+    del frames[0].info["homo@low"], frames[0].info["homo@mid"]
+    assert not any("with a network" in note for note in train(frames, epochs=1).info["notes"])
 
 
 def test_serving_needs_no_torch(owa_model, tmp_path):
