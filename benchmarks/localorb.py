@@ -44,12 +44,17 @@ class Run(NamedTuple):
     count: int = 0
     share: float | None = None
     small: bool = False
+    alpha: float = 0.1
+
+
+TABLE = [Run(pooling, 0, descriptor) for descriptor in EPOCHS for pooling in POOLINGS]
+TABLE += [Run("owa", 0, descriptor, alpha=10.0) for descriptor in EPOCHS]
 
 
 def runs() -> Iterator[Run]:
     for seed in SEEDS:
         yield from (Run(pooling, seed, small=True) for pooling in ("sum", *PAIR))
-        yield from (Run(pooling, seed, descriptor) for descriptor in EPOCHS for pooling in POOLINGS)
+        yield from (run._replace(seed=seed) for run in TABLE)
     for pooling in PAIR:
         yield from (Run(pooling, seed, count=count) for count in COUNTS for seed in SEEDS)
         yield from (Run(pooling, count=900, share=share) for share in SHARES)
@@ -72,13 +77,14 @@ def split(frames: Frames, index: Array, run: Run) -> tuple[Array, Array]:
 def measure(frames: Frames, index: Array, run: Run) -> dict[str, Any]:
     training, test = map(frames.take, split(frames, index, run))
     options = {"descriptor": run.descriptor, "pooling": run.pooling, "features": run.features, "seed": run.seed}
+    options |= {"alpha": run.alpha, "interactions": 3, "epochs": EPOCHS[run.descriptor]}
     start = time.process_time()
-    model = train(training, property="homo", method="nn", interactions=3, epochs=EPOCHS[run.descriptor], **options)
+    model = train(training, property="homo", method="nn", **options)
     seconds, evaluation = time.process_time() - start, evaluate(model, test)
     bins = np.digitize(test.sizes, SIZE_BINS[1:])
     squares = np.bincount(bins, evaluation.errors**2, 4) / np.bincount(bins, minlength=4).clip(1)
     found = {"by_size": np.sqrt(squares).tolist(), "seconds": seconds, "molecules": len(training)}
-    return evaluation.summary() | found | {"parameters": model.info["network"]["parameters"]}
+    return evaluation.summary() | found
 
 
 class Results(dict[Run, dict[str, Any]]):
@@ -97,12 +103,13 @@ def tables(results: Results) -> None:
     print_table(
         ["Representation", "Pooling", "RMSE (meV)", "Localized", "Delocalized", "R, localized", "R, delocalized"],
         (
-            [run.descriptor, run.pooling, *(results.cell(run, key) for key in errors)]
+            [run.descriptor, run.pooling + f", alpha {run.alpha:g}" * (run.pooling == "owa")]
+            + [results.cell(run, key) for key in errors]
             + [
                 "" if run.pooling in ("sum", "average") else f"{results.mean(run, f'{name}_weight_correlation'):.3f}"
                 for name in CLASSES
             ]
-            for run in (Run(pooling, 0, descriptor) for descriptor in EPOCHS for pooling in POOLINGS)
+            for run in TABLE
         ),
     )
     small = [Run(pooling, small=True) for pooling in ("sum", *PAIR)]

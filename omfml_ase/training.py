@@ -25,6 +25,8 @@ from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.read import FrameSource
 
 METHODS = ("auto", "krr", "mfml", "omfml", "cokriging", "nn")
+# At the paper's alpha the fractions are nearly all of the loss, and the values come out worse than without them.
+_RIVAL: dict[str, Any] = {"interactions": 3, "alpha": 10.0, "time_limit": "20m"}
 _RIVAL_MOLECULES = 500
 _RIVAL_SAMPLES = 500_000  # Frames times epochs. The validation loss hardly falls after that many.
 
@@ -172,7 +174,7 @@ def _rival(data: Dataset, options: Mapping[str, Any], seed: int) -> tuple[Networ
         return None, []
     if find_spec("torch") is None:
         return None, ["With the nn extra installed, a network would be tried too, and often does better on such data."]
-    own = {"interactions": 3, "epochs": min(max(_RIVAL_SAMPLES // len(data), 30), 200), "time_limit": "20m", **options}
+    own = {**_RIVAL, "epochs": min(max(_RIVAL_SAMPLES // len(data), 30), 200), **options}
     return _networks(data, "angular-schnet", None, NetworkOptions(**own), seed), []
 
 
