@@ -9,12 +9,20 @@ from omfml_ase.stages import Prediction
 from qc_gen.base.frames import Array, Frames
 
 
+def stopped(prediction: Prediction, ceiling: float | None) -> Array:
+    """Which frames the guard stops, of those whose distances are in range: the far ones, and those above the ceiling.
+
+    The values must be whole, with the baseline and any given labels.
+    """
+    return prediction.outside if ceiling is None else prediction.outside | (prediction.values > ceiling)
+
+
 class Tracker:
     """Does for a single frame what `Model.serve` does, at a fraction of the overhead."""
 
     def __init__(self, model: Model, frame: Frames, given: Iterable[str], guard: bool) -> None:
         self.model, self.frame, self.guard = model, frame, guard
-        self.expanded, self._ceiling = model.expand(given), model.ceiling if guard else None
+        self.expanded, self._ceiling = model.expand(given), model.ceiling
         self._arrange(frame)
         self._offset = model.offset(frame, self.expanded)
 
@@ -39,13 +47,11 @@ class Tracker:
         if given:
             frame.info.update(self.expanded.hints(given))
         prediction = self.expanded.batch(frame, forces, uncertainty)
-        if self.guard and prediction.outside[0]:
-            return None
         offset = self.model.offset(frame, self.expanded) if self.model.vector else self._offset
         prediction.values = prediction.values + offset
         for level, labels in given.items():
             prediction.values += self.expanded.given[level] * labels
-        if self._ceiling is not None and prediction.values[0] > self._ceiling:
+        if self.guard and stopped(prediction, self._ceiling)[0]:
             return None
         if prediction.forces is not None and self._order is not None:
             prediction.forces = prediction.forces[self._back]

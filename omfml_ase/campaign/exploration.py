@@ -8,6 +8,7 @@ from ase.data import atomic_masses
 
 from omfml_ase.model import Model
 from omfml_ase.planning.stages import arranged
+from omfml_ase.tracker import stopped
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.keys import STATE
 from qc_gen.base.progress import progress
@@ -67,6 +68,7 @@ class _Walkers:
     def __init__(self, model: Model, starts: Frames, kt: float, rng: np.random.Generator) -> None:
         self.frames, self.escaped, self.picoseconds = starts, np.zeros(len(starts), dtype=bool), 0.0
         self._starts, self._domain, self._expanded, self._rng = starts, model.domain, model.expand(), rng
+        self._offsets, self._ceiling = model.offset(starts, self._expanded), model.ceiling
         self._masses = atomic_masses[starts.numbers, None]
         self._thermal = np.sqrt(kt / self._masses)
         self._velocities = self._thermal * rng.normal(size=starts.positions.shape)
@@ -80,7 +82,9 @@ class _Walkers:
             self._velocities = damping * kicked + np.sqrt(1 - damping**2) * noise
             moved = replace(self.frames, positions=self.frames.positions + _STEP / 2 * (kicked + self._velocities))
             prediction = self._expanded.batch(moved, forces=True)
-            self.escaped |= prediction.outside | (self._domain is not None and ~self._domain.inside(moved))
+            prediction.values += self._offsets
+            self.escaped |= stopped(prediction, self._ceiling)
+            self.escaped |= self._domain is not None and ~self._domain.inside(moved)
             self.frames = replace(
                 moved, positions=np.where(self.escaped[owners, None], self.frames.positions, moved.positions)
             )
