@@ -121,17 +121,26 @@ class LargeFit:
             f"and {len(self.held)} are held out."
         ) + f" {unused} are not used, as they would take too long; a higher --exact-limit uses more." * bool(unused)
 
-    def solve(self, labels: Array) -> tuple[Array, Array]:
-        """From a label for each row: the weights of the `centres`, and the residuals at the held-out rows."""
+    def solve(self, labels: Array, doubts: Array | None = None, amplitude: float = 1.0) -> tuple[Array, Array]:
+        """From a label for each row: the weights of the `centres`, and the residuals at the held-out rows.
+
+        `doubts` are the mean squared errors of labels outside the core, which count as noise against the `amplitude`
+        of the kernel.
+        """
+        doubts = np.zeros(len(self.others)) if doubts is None else doubts[self._others]
         start = self.factor.solve(labels[self.split.core])
         rest = labels[self._others] - self._sums(self.core, start, self.others)
         # Values and gradient components count by the size of their errors.
         sloped = np.arange(len(self.observations.owners)) >= self.observations.value_count
-        sizes = [_size(rest[sloped[self.others] == kind]) for kind in (0, 1)]
+        sizes = [_size(rest[(sloped[self.others] == kind) & (doubts == 0)]) for kind in (0, 1)]
         units = np.where(sloped, *(size or max(sizes) or 1.0 for size in sizes[::-1]))
         weights = np.pad(start, (0, len(self.centres) - len(start)))
         residuals, errors = labels[self.split.held] - self._sums(self.core, start, self.held), []
-        steps = (self._schur if self.full else self._least_squares)(rest, units[self.core], units[self.others])
+        own = np.hypot(units[self.others], np.sqrt(doubts))
+        if self.full:
+            steps = self._schur(rest, self.settings.noise(sloped[self.others]) + doubts / amplitude, own)
+        else:
+            steps = self._least_squares(rest, units[self.core], own)
         with progress(f"Fitting {len(labels)} labels", self._steps) as advance:
             for change, left in islice(steps, self._steps):
                 weights += change
@@ -143,9 +152,8 @@ class LargeFit:
                     break
         return weights, residuals
 
-    def _schur(self, rest: Array, _: Array, units: Array) -> Iterator[tuple[Array, Array]]:
+    def _schur(self, rest: Array, noise: Array, units: Array) -> Iterator[tuple[Array, Array]]:
         """Each step's change in the weights, and the residual in `units`: conjugate residuals, which only fall."""
-        noise = self.settings.noise(self.others >= self.observations.value_count)
         rest, change, effect, last = rest / units, np.zeros(len(self.centres)), np.zeros_like(rest), 1.0
         while rest.any():
             own = rest / units

@@ -78,12 +78,15 @@ def solve_exactly(levels: Levels, level: str, problem: Problem, settings: Settin
 
 
 def solve_large(levels: Levels, level: str, problem: Problem, settings: Settings, split: Split) -> Solution:
-    """The core alone fixes the regression's few coefficients."""
-    observations, core = levels.observations, problem.take(split.core)
+    """The core alone fixes the regression's few coefficients. `split` is of the rows that are no holes."""
+    masks = np.zeros((2, len(problem.rows)), dtype=bool)
+    masks[:, ~problem.holes] = split.core, split.held
+    observations, core = levels.observations, problem.take(masks[0])
     factor = settings.factor(Matrices(observations, core.rows, settings.covariance.descriptor))
-    _, references, coefficients = _pruned(factor, core)
-    fit = LargeFit(observations, settings, factor, problem.rows, split)
-    weights, residuals = fit.solve(problem.labels - problem.design @ references - problem.regressors @ coefficients)
+    regression, references, coefficients = _pruned(factor, core)
+    fit = LargeFit(observations, settings, factor, problem.rows, Split(*masks))
+    rest = problem.labels - problem.design @ references - problem.regressors @ coefficients
+    weights, residuals = fit.solve(rest, problem.holes * (problem.doubts @ coefficients**2), regression.amplitude)
     notes = [fit.note(level), *jitter_notes(factor.jitter, level)]
     return Solution(fit.centres, weights, references, coefficients, fit.held, residuals, notes)
 

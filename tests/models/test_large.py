@@ -1,6 +1,7 @@
 """Fits beyond the exact solver's limit, and compression."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -54,6 +55,21 @@ def test_more_labels_than_the_steps_can_afford_do_no_harm(test, monkeypatch):
     fewer, more = (train(own, exact_limit=120, symmetry=False, **FIXED) for own in (frames[:600], frames))
     assert "are not used" in more.info["notes"][0]
     assert error(more, test, "force_mae") < 1.15 * error(fewer, test, "force_mae")
+
+
+@pytest.mark.parametrize("inducing", [False, True])
+def test_frames_that_lack_the_cheaper_label_are_used_and_do_no_harm(test, monkeypatch, inducing):
+    monkeypatch.setattr(large, "_FULL_STEP", 0 if inducing else large._FULL_STEP)
+    frames = labelled("CH3OH", {"mid": 1600 if inducing else 400, "high": 1500 if inducing else 300})
+    for atoms in frames[:20]:
+        del atoms.info["energy@mid"]
+    model, without = (train(own, exact_limit=120, **FIXED) for own in (frames, frames[20:]))
+    notes = [note for note in model.info["notes"] if note.startswith("high")]
+    assert "stand in for their missing labels on 20 frames" in notes[-1]
+    assert sum(map(int, re.findall(r"\d+", notes[0]))) == model.info["counts"]["high"]
+    assert error(model, test) < 1.5 * error(without, test)
+    if not inducing:
+        assert np.isin([atoms.positions for atoms in frames[:20]], model.stages[-1].term.centres.positions).all()
 
 
 def test_different_molecules_and_dipoles_go_through_the_iterative_solver():
