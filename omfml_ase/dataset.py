@@ -13,7 +13,7 @@ from omfml_ase.blocks import held_out_blocks
 from qc_gen.base.counts import LevelCounts, level_counts
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import COSTS, STATE
+from qc_gen.base.keys import COSTS, STATE, forces_name
 from qc_gen.base.read import FrameSource, as_frames
 
 MAX_LEVELS, MAX_FRAMES = 32, 2_000_000
@@ -31,7 +31,7 @@ class Dataset:
     values : level -> (frames,), or (frames, 3) for a dipole
         Cheapest level first, the target last. NaN where a frame has no label.
     forces : level -> (atoms, 3)
-        For the levels whose forces are used. NaN where a frame has none.
+        Minus the gradient of the values, for the levels where that is used. NaN where a frame has none.
     extensive
         Whether the property is a sum over atoms.
     blocks : (frames,)
@@ -61,20 +61,21 @@ class Dataset:
         recorded cost or else by count.
         """
         frames = as_frames(source)
-        property = _property(frames, property)
-        values = columns(frames.info, property)
+        named, property = property, default_property(frames) if property is None else property.lower()
+        if not (values := columns(frames.info, property)):
+            raise _without(frames, named)
         for level, column in values.items():
             if column.shape[1:] != ((3,) if property == "dipole" else ()):
                 raise InputError(f"{property}@{level} has the shape {column.shape[1:]}. Only a dipole may be a vector.")
-        gradients = columns(frames.arrays, "forces") if property in EXTENSIVE else {}
+        gradients = columns(frames.arrays, name) if (name := forces_name(property)) else {}
         for level, column in gradients.items():
             if column.shape[1:] != (3,):
-                raise InputError(f"forces@{level} must have three numbers per atom. Correct or remove the key.")
+                raise InputError(f"{name}@{level} must have three numbers per atom. Correct or remove the key.")
         extensive = property in EXTENSIVE or property in frames.extensive
         data = cls(frames, property, values, gradients, extensive, held_out_blocks(frames))
         data = data.select(levels or data._order(), forces=forces, seed=seed)
         for level in data.forces:
-            _check_forces(frames, f"{property}@{level}", values[level], gradients[level])
+            _check_forces(frames, property, level, values[level], gradients[level])
         return data
 
     @classmethod
@@ -102,7 +103,8 @@ class Dataset:
             frames.info[f"{property}@{level}".lower()] = _labels(f"The values of {level}", column, len(frames))
         for level, parts in (forces or {}).items():
             joined = np.concatenate(parts)  # type: ignore[arg-type]
-            frames.arrays[f"forces@{level}".lower()] = _labels(f"The forces of {level}", joined, len(frames.numbers))
+            key = f"{forces_name(property.lower()) or 'forces'}@{level.lower()}"
+            frames.arrays[key] = _labels(f"The forces of {level}", joined, len(frames.numbers))
         data = cls.read(frames, property, list(values))
         return data if extensive is None else replace(data, extensive=extensive)
 
@@ -169,7 +171,8 @@ class Dataset:
         wanted = have if forces is True else list(level_counts(forces or []))
         for level in wanted:
             if level not in have:
-                raise InputError(f"The frames used have no forces@{level}. Compute them, or do not name that level.")
+                key = f"{forces_name(self.property) or 'forces'}@{level}"
+                raise InputError(f"The frames used have no {key}. Compute them, or do not name that level.")
         return self.masked(masks, wanted).take(used)
 
     def masked(self, masks: Mapping[str, Array], forces: Iterable[str]) -> "Dataset":
@@ -234,30 +237,38 @@ def columns(table: Mapping[str, Array], name: str) -> dict[str, Array]:
     return {level: column for level, column in found.items() if not np.isnan(column).all()}
 
 
-def _property(frames: Frames, name: str | None) -> str:
-    names = dict.fromkeys(key.partition("@")[0] for key in frames.info if "@" in key or key in ("energy", "dipole"))
-    known = [known for known in names if known not in COSTS and columns(frames.info, known)]
-    if name is not None and columns(frames.info, name.lower()):
-        return name.lower()
-    if not known:
-        raise InputError("The frames have no labels. Make them with omfml generate, or add them with omfml import.")
-    if name is not None:
-        raise unknown("property", name, known)
+def default_property(frames: Frames) -> str:
+    """The property that is meant where none is named: the energy, unless the frames have just one other."""
+    known = _properties(frames)
     if "excitation" in known:  # Higher roots and oscillator strengths come with it.
         known = [own for own in known if not re.fullmatch(r"excitation\d+|oscillator_strength\d*", own)]
-    if "energy" not in known and len(known) > 1:
-        raise InputError(f"The data has several properties: {', '.join(known)}. Choose one with --property.")
-    return "energy" if "energy" in known else known[0]
+    return known[0] if len(known) == 1 else "energy"
 
 
-def _check_forces(frames: Frames, key: str, values: Array, forces: Array) -> None:
+def _properties(frames: Frames) -> list[str]:
+    names = dict.fromkeys(key.partition("@")[0] for key in frames.info if "@" in key or key in ("energy", "dipole"))
+    return [name for name in names if name not in COSTS and columns(frames.info, name)]
+
+
+def _without(frames: Frames, named: str | None) -> InputError:
+    """Why there are no labels of the property that was `named`, or of the default one."""
+    if not (known := _properties(frames)):
+        return InputError("The frames have no labels. Make them with omfml generate, or add them with omfml import.")
+    if named is None:
+        return InputError(f"The data has several properties: {', '.join(known)}. Choose one with --property.")
+    return unknown("property", named, known)
+
+
+def _check_forces(frames: Frames, property: str, level: str, values: Array, forces: Array) -> None:
     from omfml_ase.importing.forces import check_forces
 
-    level, state = key.partition("@")[2], {name: frames.info[name] for name in STATE if name in frames.info}
+    info = {name: frames.info[name] for name in STATE if name in frames.info}
+    info[f"{'energy' if property in EXTENSIVE else property}@{level}"] = values
     try:
-        check_forces(replace(frames, info={**state, f"energy@{level}": values}, arrays={f"forces@{level}": forces}))
+        check_forces(replace(frames, info=info, arrays={f"{forces_name(property)}@{level}": forces}))
     except InputError as error:
-        raise InputError(f"{error} Bring them in with omfml import, or train with --no-forces.") from None
+        remedy = "Bring them in with omfml import" if property in EXTENSIVE else "Correct them in the file"
+        raise InputError(f"{error} {remedy}, or train with --no-forces.") from None
 
 
 def nested_draw(masks: dict[str, Array], counts: dict[str, int | None], seed: int) -> dict[str, Array]:

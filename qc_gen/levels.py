@@ -6,12 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 from qc_gen.base.errors import InputError, unknown
+from qc_gen.base.keys import FORCES
 
 CORRELATED = ("mp2", "ccsd", "ccsd(t)", "eom-ccsd")
 EXCITED = ("tda", "td", "eom-ccsd")
 XTB = ("gfn2-xtb", "gfn1-xtb")
 ORBITAL_PROPERTIES = ("homo", "lumo", "homo_fraction")
-PROPERTIES = ("energy", "forces", "atomization", "dipole", *ORBITAL_PROPERTIES, "excitation", "oscillator_strength")
+PROPERTIES = ("energy", *FORCES, "atomization", "dipole", *ORBITAL_PROPERTIES, "excitation", "oscillator_strength")
 MAX_ROOTS = 50
 
 _SWITCHES = ("df", "ae", "cart")
@@ -100,15 +101,15 @@ class Level:
         apart = "Levels can be given different properties in separate runs on one store."
         if excited and open_shell:
             return "excited states are singlets of closed shells, and some frames are open shells. Leave those out."
-        if root(name) and not excited:
+        if (root(name) or name == "excitation_forces") and not excited:
             return f"it is a ground-state method. Use tda-FUNCTIONAL, td-FUNCTIONAL or eom-ccsd. {apart}"
         if name in ORBITAL_PROPERTIES and self.method in CORRELATED:
             return f"its orbitals are those of {self.reference.name}. Ask that level. {apart}"
         if name in ("dipole", "atomization") and excited:
             return f"it is offered for ground states only. Ask {self.free[-1].name}. {apart}"
-        if name == "forces" and self.method == "eom-ccsd":
+        if name in FORCES and self.method == "eom-ccsd":
             return "PySCF has no EOM-CCSD gradient. Leave the level out of --forces."
-        if name == "forces" and self.df and (excited or self.method == "mp2" or (open_shell and self.method != "scf")):
+        if name in FORCES and self.df and (excited or self.method == "mp2" or (open_shell and self.method != "scf")):
             return "PySCF has no such gradient with density fitting. Remove ~df, or leave the level out of --forces."
         return None
 

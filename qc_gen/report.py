@@ -8,7 +8,7 @@ from ase.data import chemical_symbols
 
 from qc_gen.base.files import PathLike
 from qc_gen.base.frames import Array
-from qc_gen.base.keys import COSTS
+from qc_gen.base.keys import COSTS, FORCES
 from qc_gen.base.store import Contents, Jump, Store
 
 
@@ -70,7 +70,7 @@ def _describe(contents: Contents, level: str, wanted: dict[tuple[str, str], Arra
     return LevelStatus(
         done=int((contents.has(level, "seconds") & ~missing).sum()),
         pending=int(missing.sum()) - sum(map(len, failures.values())),
-        forces=int(contents.has(level, "forces").sum()),
+        forces=int(np.any([contents.has(level, name) for name in FORCES], axis=0).sum()),
         seconds=float(np.nansum(np.fmax(*times))),
         failures=dict(failures),
         jumps=[jump for jump in contents.jumps if jump.level == level],

@@ -9,7 +9,7 @@ import numpy as np
 from qc_gen.base.counts import level_counts
 from qc_gen.base.errors import FrameError, InputError, unknown
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import is_label
+from qc_gen.base.keys import FORCES, is_label
 from qc_gen.levels import Level, of_root, property_name, root
 
 Levels = Mapping[str, int | Sequence[int] | Array | None] | Iterable[str]
@@ -99,12 +99,16 @@ def _indices(level: str, values: object, total: int) -> Array:
 
 
 def _completed(names: list[str], forces: bool) -> tuple[str, ...]:
-    """The properties with those that they imply: the energy under forces, and the lower excited states."""
+    """The properties with those that they imply: a value under its gradient, and the lower excited states."""
     wanted = {name for name in names if name != "forces"}
     if forces or "forces" in names or "atomization" in names:
         wanted.add("energy")
+    if "excitation_forces" in names:
+        wanted.add("excitation")
     wanted |= {of_root("excitation", number) for number in range(1, max(map(root, names)) + 1)}
-    return tuple(sorted(wanted | ({"forces"} if forces else set())))
+    if forces:
+        wanted |= set(FORCES) if "excitation" in wanted else {"forces"}
+    return tuple(sorted(wanted))
 
 
 def _check_hierarchy(requests: list[Request], total: int) -> None:

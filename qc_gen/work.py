@@ -8,6 +8,7 @@ import numpy as np
 from ase.data import ground_state_magnetic_moments
 
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import FORCES
 from qc_gen.base.store import Contents
 from qc_gen.jobs import Job, Requests
 from qc_gen.levels import Level
@@ -31,7 +32,7 @@ class Group(NamedTuple):
         """The `needs` of each level of each job."""
         return [
             [
-                (name, needs(self.frames, Level.parse(name), contents.levels[name], "forces" in each))
+                (name, needs(self.frames, Level.parse(name), contents.levels[name], not set(each).isdisjoint(FORCES)))
                 for name, each in job
             ]
             for job in self.chain

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from omfml_ase.cli.options import INPUT_FILE, levels_option, seed_option
-from omfml_ase.importing.needed import LISTING, needed_frames, only_property, write_needed
+from omfml_ase.dataset import default_property
+from omfml_ase.importing.needed import LISTING, needed_frames, write_needed
 from qc_gen.base.errors import unknown
 from qc_gen.base.read import read_frames
 from qc_gen.base.write import check_frames_output, write_frames
@@ -18,7 +19,7 @@ from qc_gen.base.write import check_frames_output, write_frames
 )
 @click.option("--needed", is_flag=True, help="Write the geometries that each --level still needs, one file each.")
 @levels_option
-@click.option("--property", help="The label that the levels are to have. Default: the data's only one, else energy.")
+@click.option("--property", help="The label that the levels are to have. Default: energy, or the data's only one.")
 @click.option("--only", metavar="LEVEL", help="Write the files of this one level.")
 @click.option("--template", type=INPUT_FILE, help="An input file with $geometry, $charge and $multiplicity in it.")
 @seed_option
@@ -42,7 +43,7 @@ def export_command(
         click.echo(f"Wrote {len(frames)} frames to {output}.")
         return
     frames = read_frames(data)
-    property = property or only_property(frames)
+    property = property or default_property(frames)
     wanted = needed_frames(frames, levels, property, seed)
     if only and only.lower() not in wanted:
         raise unknown("level", only, wanted)

@@ -27,7 +27,8 @@ store_option = click.option("-o", "--output", type=OUTPUT_FILE, required=True, h
     "properties",
     multiple=True,
     metavar="NAME",
-    help="energy (the default), forces, atomization, dipole, homo, lumo, homo_fraction, excitation, excitation2, ...",
+    help="energy (the default), forces, atomization, dipole, homo, lumo, homo_fraction, excitation, excitation_forces, "
+    "excitation2, ...",
 )
 @click.option("--forces", multiple=True, metavar="LEVEL", help="A level that also computes forces. Repeat it for more.")
 @seed_option

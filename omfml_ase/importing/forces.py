@@ -7,6 +7,7 @@ from omfml_ase.importing.units import ENERGY, LENGTH
 from qc_gen.base.errors import FrameError, InputError
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.geometry import bonded
+from qc_gen.base.keys import FORCES
 
 _MAX_FRAMES = 5000
 _MAX_ATOMS = 200
@@ -19,9 +20,11 @@ def check_forces(frames: Frames) -> list[str]:
     unjudged = []
     for key, forces in frames.arrays.items():
         property, _, level = key.partition("@")
-        if property == "forces" and forces.shape[1:] == (3,):
+        if property in FORCES and forces.shape[1:] == (3,):
             _check_torque(frames, key)
-            energies = frames.info.get(key.replace("forces", "energy", 1), np.full(len(frames), np.nan))
+            energies = frames.info.get(
+                f"{property.rpartition('_')[0] or 'energy'}@{level}", np.full(len(frames), np.nan)
+            )
             changes, expected = _energy_changes(frames, energies, forces)
             slope = _slope(changes, expected)
             if slope is None:

@@ -12,19 +12,12 @@ from qc_gen.base.counts import LevelCounts, level_counts
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import PathLike, open_text, writing_text
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import COSTS
 from qc_gen.base.progress import progress
 from qc_gen.base.store import identities
 from qc_gen.base.xyz import is_xyz
 
 LISTING = "needed.txt"
 _XYZ = "$atoms\ncharge=$charge multiplicity=$multiplicity name=$name\n$geometry\n"
-
-
-def only_property(frames: Frames) -> str:
-    """The property that the frames have labels of, if it is just one; else the energy."""
-    names = {key.partition("@")[0] for key in frames.info if "@" in key} - set(COSTS)
-    return names.pop() if len(names) == 1 else "energy"
 
 
 def needed_frames(frames: Frames, levels: LevelCounts, property: str = "energy", seed: int = 0) -> dict[str, Array]:

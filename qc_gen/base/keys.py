@@ -14,6 +14,8 @@ Array = NDArray[Any]
 PLAIN_LABELS = ("energy", "forces", "dipole")
 STATE = ("charge", "multiplicity")
 COSTS = ("seconds", "force_seconds")
+# The per-atom labels that hold minus a gradient: of the energy, and of the lowest excitation energy.
+FORCES = ("forces", "excitation_forces")
 
 
 @lru_cache(maxsize=4096)
@@ -26,6 +28,11 @@ def stored_key(key: str) -> str:
 def is_label(key: str) -> bool:
     """Whether a stored key holds a computed result: ``PROPERTY@LEVEL``, or ASE's plain energy, forces or dipole."""
     return "@" in key or key in PLAIN_LABELS
+
+
+def forces_name(property: str) -> str | None:
+    """The label that holds minus a property's gradient, if there is one."""
+    return {"energy": "forces", "atomization": "forces", "excitation": "excitation_forces"}.get(property)
 
 
 def unit_of(property: str) -> str:

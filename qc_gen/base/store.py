@@ -20,10 +20,10 @@ from ase.data import atomic_masses
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import PathLike, atomic_path, check_output
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import by_key, info_column
+from qc_gen.base.keys import FORCES, by_key, info_column
 
 FORMAT = 1
-PER_ATOM = ("forces", "homo_fraction")
+PER_ATOM = (*FORCES, "homo_fraction")
 
 _TABLES = f"""
 INSERT INTO information VALUES ('omfml_format', '{FORMAT}');
@@ -88,7 +88,8 @@ class Contents:
         """Take the labels that jump out of `frames`, and give those."""
         frames = self.frames
         for jump in self.jumps:
-            of_state = (jump.property, jump.property.replace("excitation", "oscillator_strength"))
+            strength = jump.property.replace("excitation", "oscillator_strength")
+            of_state = (jump.property, strength, f"{jump.property}_forces")
             for name in _OF_GROUND_STATE if jump.property == "energy" else of_state:
                 if (key := f"{name}@{jump.level}") in frames.info:
                     frames.info[key][jump.frame] = np.nan

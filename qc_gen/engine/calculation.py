@@ -22,7 +22,7 @@ Field = tuple[float, ...] | None
 
 
 class Calculation:
-    """Labels of one job. Methods take and give atomic units, apart from `values` and `forces`."""
+    """Labels of one job. Methods take and give atomic units, apart from `values` and the forces."""
 
     def __init__(self, job: Job, memory: int) -> None:
         self.stages, self._job, self._memory = Stages(), job, memory
@@ -42,9 +42,9 @@ class Calculation:
         """Minus the derivative of the level's ``energy``."""
         run, key = self.stages.run, ("gradient", level)
         if level.method in EXCITED:
-            from qc_gen.engine.excited import response_gradient
-
-            gradient = run(key, response_gradient, self._states(level, names), level)
+            gradient, ground = self._response_gradients(level, names)
+            if level.functional != "hf":  # Nearly all of the grid's response is the ground state's.
+                gradient = gradient - ground + run(("gradient", level.reference), scf_gradient, self._scf(level))
         elif not self._correlated(level):
             gradient = run(key, scf_gradient, self._scf(level))
         elif level.method == "mp2":
@@ -52,6 +52,16 @@ class Calculation:
         else:
             gradient = run(key, correlation.cc_gradient, self._ccsd(level), level)
         return -gradient * Hartree / Bohr
+
+    def excitation_forces(self, level: Level, names: Collection[str]) -> Array:
+        """Minus the derivative of the level's ``excitation``."""
+        excited, ground = self._response_gradients(level, names)
+        return (ground - excited) * Hartree / Bohr
+
+    def _response_gradients(self, level: Level, names: Collection[str]) -> tuple[Array, Array]:
+        from qc_gen.engine.excited import response_gradients
+
+        return self.stages.run(("gradient", level), response_gradients, self._states(level, names))
 
     def _molecule(self, level: Level) -> Any:
         return self.stages.run(("molecule", level.cart), molecule, self._job, level, self._memory)

@@ -9,7 +9,6 @@ from pyscf.cc import eom_rccsd
 from qc_gen.base.frames import Array
 from qc_gen.engine.correlation import Cluster
 from qc_gen.engine.davidson import EXTRA_ROOTS, UNSTABLE, lowest_roots
-from qc_gen.engine.reference import scf_gradient
 from qc_gen.engine.response import response_problem
 from qc_gen.jobs import NoResult
 from qc_gen.levels import Level
@@ -35,13 +34,24 @@ def linear_response(reference: Any, level: Level, count: int) -> Any:
     return states.set(e=roots, xy=pairs, nstates=count, converged=[True] * count)
 
 
-def response_gradient(states: Any, level: Level) -> Array:
-    """The gradient of the lowest excited state's total energy."""
-    gradient = states.nuc_grad_method().kernel(state=1)
-    if level.functional == "hf":
-        return gradient
-    # PySCF leaves out the response of the grid. Nearly all of it is the ground state's.
-    return gradient + scf_gradient(states._scf) - scf_gradient(states._scf, grid_response=False)
+def response_gradients(states: Any) -> tuple[Array, Array]:
+    """The gradients of the lowest excited state's total energy and of the ground state's, both on a fixed grid.
+
+    The derivatives of the two-electron integrals are most of the work. The first density that the excited state
+    contracts them with is half of the ground state's, so one pass over them serves both.
+    """
+    excited, ground = states.nuc_grad_method(), states._scf.nuc_grad_method()
+    contract = states._scf.nuc_grad_method().get_jk
+
+    def get_jk(mol: Any, densities: tuple[Array, ...]) -> tuple[Array, Array]:
+        coulomb, exchange = contract(mol, densities)
+        if np.allclose(2 * densities[0], states._scf.make_rdm1()):
+            matrices = 2 * coulomb[0], 2 * exchange[0]
+            ground.get_jk = lambda *_: matrices
+        return coulomb, exchange
+
+    excited.get_jk = get_jk
+    return excited.kernel(state=1), ground.kernel()
 
 
 def eom_states(cluster: Cluster, level: Level, count: int) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qc_gen.base.keys import FORCES
 from qc_gen.base.resources import available_cores, available_memory
 from qc_gen.jobs import Job, NoResult, Result
 from qc_gen.levels import Level
@@ -78,6 +79,9 @@ def _values(calculation: Any, level: Level, names: tuple[str, ...]) -> dict[str,
     values["seconds"] = round(calculation.stages.seconds, 6)
     if "forces" in names:
         values["forces"] = calculation.forces(level, names)
+    if "excitation_forces" in names:
+        values["excitation_forces"] = calculation.excitation_forces(level, names)
+    if not set(names).isdisjoint(FORCES):
         values["force_seconds"] = round(calculation.stages.seconds, 6)
     for name, value in values.items():
         if not np.isfinite(value).all():

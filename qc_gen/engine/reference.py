@@ -54,9 +54,9 @@ def _second_order(solver: Any) -> Array:
     return sturdy.make_rdm1()
 
 
-def scf_gradient(solver: Any, grid_response: bool = True) -> Array:
+def scf_gradient(solver: Any) -> Array:
     """The derivative of the SCF energy, with that of the grid's weights and points."""
     gradients = solver.nuc_grad_method()
     if hasattr(gradients, "grid_response"):
-        gradients.grid_response = grid_response
+        gradients.grid_response = True
     return gradients.kernel()

@@ -10,6 +10,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from qc_gen.base.errors import InputError, import_extra, unknown
+from qc_gen.base.keys import FORCES
 from qc_gen.jobs import Job
 from qc_gen.levels import CORRELATED, XTB, Level
 
@@ -74,7 +75,8 @@ def _functional(level: Level, names: tuple[str, ...]) -> dict[str, Any]:
         )
     if libxc.needs_laplacian(name):
         raise InputError(f"{level.functional} needs the density's Laplacian, which PySCF lacks. Choose another.")
-    if level.method != "scf" and "forces" in names and (libxc.is_nlc(name) or not libxc.test_deriv_order(name, 3)):
+    excited_gradient = level.method != "scf" and not set(names).isdisjoint(FORCES)
+    if excited_gradient and (libxc.is_nlc(name) or not libxc.test_deriv_order(name, 3)):
         raise InputError(f"PySCF has no excited-state gradient for {level.functional}. Leave it out of --forces.")
     return {
         "libxc": [[int(code), float(weight)] for code, weight in parts],

@@ -77,8 +77,10 @@ def test_names_do_not_depend_on_the_order_and_templates_are_filled(omfml, tmp_pa
     np.testing.assert_allclose(np.loadtxt(lines[2:-1], usecols=(1, 2, 3)), IMAGES[0].positions, atol=1e-8)
 
 
-def test_the_datas_only_property_is_what_the_levels_need(omfml, tmp_path):
-    images = [Atoms(atoms, info={"excitation@zindo": 4.5} if index < 3 else {}) for index, atoms in enumerate(IMAGES)]
+@pytest.mark.parametrize("along", [{}, {"oscillator_strength@zindo": 0.1, "excitation2@zindo": 6.0}])
+def test_the_datas_only_property_is_what_the_levels_need(omfml, tmp_path, along):
+    labels = {"excitation@zindo": 4.5, **along}
+    images = [Atoms(atoms, info=labels if index < 3 else {}) for index, atoms in enumerate(IMAGES)]
     ase.io.write(tmp_path / "a.xyz", images)
     command = ("export", "a.xyz", "--needed", "--level", "zindo:5", "-o")
     assert "2 geometries need their excitation" in omfml(*command, "jobs").output

@@ -150,6 +150,25 @@ def test_forces_are_the_derivative_of_the_stored_energy(tmp_path, atoms, level):
     assert frames.info[f"force_seconds@{level}"][0] >= frames.info[f"seconds@{level}"][0]
 
 
+@pytest.mark.parametrize("level", ["tda-hf/6-31g", "td-pbe0-d3bj/sto-3g"])
+def test_excitation_forces_are_the_derivative_of_the_excitation(tmp_path, level):
+    direction, step = np.random.default_rng(1).normal(size=(3, 3)) / 3, 1e-3
+    moved = [Atoms(WATER.numbers, WATER.positions + sign * step * direction) for sign in (1, -1)]
+    assert f"energy@{level}" not in labelled(tmp_path, WATER, [level], properties=["excitation_forces"]).info
+    frames = labelled(tmp_path, moved, [level], properties=["excitation"])
+    _, ahead, behind = frames.info[f"excitation@{level}"]
+    force = np.vdot(frames.arrays[f"excitation_forces@{level}"][:3], direction)
+    close(force, (behind - ahead) / (2 * step), FORCE_TOLERANCE)
+    assert frames.info[f"force_seconds@{level}"][0] > frames.info[f"seconds@{level}"][0]
+
+
+def test_forces_with_an_excitation_are_those_of_the_state_and_of_the_excitation(tmp_path):
+    level = "tda-hf/sto-3g"
+    arrays = labelled(tmp_path, WATER, [level], properties=["excitation"], forces=[level]).arrays
+    ground = -tight(scf.RHF(plain(WATER, "sto-3g"))).nuc_grad_method().kernel() * Hartree / Bohr
+    close(arrays[f"forces@{level}"] - arrays[f"excitation_forces@{level}"], ground, 1e-4)
+
+
 @pytest.mark.parametrize("settings", ["", "~df"])
 def test_no_root_is_skipped(tmp_path, settings):
     level = f"tda-hf/6-31g{settings}"
