@@ -2,7 +2,7 @@
 
     python benchmarks/planning.py DATA [--case NAME]... [--figure docs/benchmarks/error-against-cost.png]
 
-DATA has a folder per case with train.xyz.gz and test.xyz.gz; benchmarks/planning_labels.py makes two of them. Every
+DATA has a folder per case with train.xyz.gz and test.xyz.gz; benchmarks/planning_labels.py makes three of them. Every
 method takes its labels from the train file and is charged their recorded seconds. The test file only scores.
 """
 
@@ -90,6 +90,14 @@ CASES = {
         list(SETS["formaldehyde-excitation"].counts),
         range(48, 72),
         (5, 10, 18, 32),
+        (16, 32, 56),
+    ),
+    "acetaldehyde-excitation": Case(
+        "Acetaldehyde excitation, TD-PBE0/def2-SVP",
+        "excitation",
+        list(SETS["acetaldehyde-excitation"].counts),
+        range(32, 56),
+        (5, 10, 18, 28),
         (16, 32, 56),
     ),
     "benzene": Case(
@@ -189,6 +197,8 @@ def draw(results: dict[str, Curves], path: Path) -> None:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter(NullFormatter())
+    for axes in grid.flat[len(results) :]:
+        axes.remove()
     figure.legend(list(lines.values()), list(lines), loc="outside lower center", ncols=len(lines))
     save_figure(figure, path)
 

@@ -1,6 +1,6 @@
-"""Make the labels of two of the cases that benchmarks/planning.py replays. It takes about 15 CPU minutes, and resumes.
+"""Make the labels of three of the cases that benchmarks/planning.py replays. It resumes.
 
-python benchmarks/planning_labels.py DATA
+python benchmarks/planning_labels.py DATA      # about 25 CPU minutes
 """
 
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import click
 
 from qc_gen import generate, keep_workers
+from qc_gen.base.keys import forces_name
 from qc_gen.base.store import Store
 from qc_gen.base.write import write_frames
 from qc_gen.sampling import sample_frames
@@ -42,7 +43,13 @@ SETS = {
             "eom-ccsd/6-31g": 152,
             "eom-ccsd/cc-pvdz": 72,
         },
-        {},
+        {"tda-hf/sto-3g": 160, "tda-hf/6-31g": 96, "tda-hf/cc-pvdz": 64},
+    ),
+    "acetaldehyde-excitation": Labelling(
+        "CH3CHO",
+        "excitation",
+        {"tda-hf/sto-3g": 320, "tda-hf/6-31g": 160, "tda-pbe0/6-31g": 80, "td-pbe0/def2-svp": 56},
+        {"tda-hf/sto-3g": 160, "tda-hf/6-31g": 80, "tda-pbe0/6-31g": 28, "td-pbe0/def2-svp": 16},
     ),
 }
 
@@ -53,8 +60,8 @@ def label(path: Path, labelling: Labelling, seed: int, workers: int | None) -> N
     count = max(counts.values())
     frames = store.frames() if store.exists else sample_frames(molecule, count, KELVIN, seed=seed, method="md")
     for levels in filter(None, (forces, counts)):
-        options = {"properties": [name], "forces": levels is forces, "workers": workers}
-        generate(frames, levels, path, pick="first", threads=1, **options)
+        properties = [name, forces_name(name)] if levels is forces else [name]
+        generate(frames, levels, path, properties=properties, pick="first", workers=workers, threads=1)
     write_frames(path.with_suffix(".xyz.gz"), store.frames())
 
 

@@ -15,6 +15,7 @@ from omfml_ase.campaign.pool import HELD_OUT, SAMPLED, Pool
 from omfml_ase.campaign.result import Result
 from omfml_ase.campaign.steering import Steering
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import forces_name
 
 
 def draws(source: Frames, seed: int) -> Array:
@@ -34,7 +35,7 @@ class Recorded(Labels):
         folder.save()
 
     def possible(self, level: str, forces: bool) -> Array:
-        return self._source.has(f"{'forces' if forces else self.config.property}@{level}")
+        return self._source.has(f"{forces_name(self.config.property) if forces else self.config.property}@{level}")
 
     def _generate(self, wanted: Wanted, forces: list[str], timeout: float | None) -> float:
         """Each level costs what it took alone, except for an energy that falls out of a dearer one."""
@@ -42,9 +43,9 @@ class Recorded(Labels):
         for level, indices in reversed(list(wanted.items())):
             asked[indices] = True
             if level in forces:
-                new = asked & self.possible(level, True) & ~self.frames.has(f"forces@{level}")
+                new = asked & self.possible(level, True) & ~self.has_forces(level)
                 seconds += self._source.info[f"force_seconds@{level}"][new].sum()
-                self._reveal(level, [name, "seconds", "force_seconds", "forces"], new)
+                self._reveal(level, [name, "seconds", "force_seconds", forces_name(name)], new)
             new = asked & self.possible(level, False) & ~self.has(level)
             seconds += self._source.info[f"seconds@{level}"][new].sum()
             for own in (level, *free_levels([level], name).get(level, ())):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from omfml_ase.campaign.hierarchy import force_ratios, free_levels, parsed
-from omfml_ase.dataset import EXTENSIVE, Dataset
+from omfml_ase.dataset import Dataset
 from omfml_ase.planning.costs import spent_seconds, timed_levels
 from omfml_ase.planning.goal import FINEST_ERROR, NO_MORE_DIGITS, NO_MORE_FRAMES, duration, read_budget, read_error
 from omfml_ase.planning.planner import Plan, Planner, require_times
@@ -159,7 +159,7 @@ def advise(
     ).all()
     most = frames or (len(given) if spare else math.inf)
     model = train(data, seed=seed)
-    ratios = force_ratios(data.levels, given.open_shell) if data.property in EXTENSIVE else {}
+    ratios = force_ratios(data.levels, data.property, given.open_shell)
     planner = Planner(
         data, model, free_levels(data.levels, data.property), ratios, lambda _, own: most if forces or not own else 0
     )

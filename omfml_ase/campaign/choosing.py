@@ -23,7 +23,7 @@ def choose_frames(pool: Pool, spending: Spending, model: Model, plan: Plan) -> W
     order, chosen, wanted = rng.permutation(pool.training), np.zeros(0, dtype=int), {}
     for place, level in reversed(list(enumerate(levels))):
         chain = levels[: place + 1]
-        done = labels.frames.has(f"forces@{level}") if level in plan.forces else labels.has(level)
+        done = labels.has_forces(level) if level in plan.forces else labels.has(level)
         known = np.concatenate([chosen, order[done[order]], [] if place else unsure]).astype(int)
         known = known[np.sort(np.unique(known, return_index=True)[1])]
         possible = np.all([labels.possible(own, own in plan.forces) for own in chain], axis=0)

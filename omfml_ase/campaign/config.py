@@ -14,6 +14,7 @@ from omfml_ase.planning.goal import FINEST_ERROR, read_budget, read_error
 from qc_gen.base.counts import level_counts
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.files import PathLike
+from qc_gen.base.keys import forces_name
 from qc_gen.base.read import require_file
 from qc_gen.base.store import PER_ATOM
 from qc_gen.levels import Level, property_name
@@ -146,6 +147,6 @@ def _check_levels(config: Config, names: list[str]) -> None:
     for name in config.forces or []:
         if name not in names:
             raise unknown("level for forces", name, names)
-        if config.property != "energy":
+        if not (label := forces_name(config.property)):
             raise InputError(f"Forces do not help to learn {config.property}. Remove the key forces.")
-        Level.parse(name).check("forces", open_shell=False)
+        Level.parse(name).check(label, open_shell=False)

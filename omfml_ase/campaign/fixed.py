@@ -39,7 +39,7 @@ def run_fixed(pool: Pool) -> Result:
 def _default_forces(frames: Frames, config: Config) -> list[str]:
     """From the cheapest up, the levels below the target whose gradients are cheap and fit into one kernel matrix."""
     counts = config.counts()
-    ratios = force_ratios(counts, frames.open_shell)
+    ratios = force_ratios(counts, config.property, frames.open_shell)
 
     def pays(level: str) -> bool:
         return ratios.get(level, np.inf) <= 6 and counts[level] * (3 * frames.sizes.mean() - 5) <= MAX_ROWS

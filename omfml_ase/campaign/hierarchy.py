@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from omfml_ase.dataset import EXTENSIVE
 from qc_gen.base.errors import InputError
+from qc_gen.base.keys import forces_name
 from qc_gen.levels import EXCITED, Level
 
 # The cost of an energy with its gradient over that of the energy alone, in PySCF, on small molecules.
@@ -54,12 +55,12 @@ def free_levels(names: Iterable[str], property: str) -> dict[str, list[str]]:
     return {name: [own.name for own in level.free] for name, level in levels.items() if level}
 
 
-def force_ratios(names: Iterable[str], open_shell: bool) -> dict[str, float]:
-    """Level -> a guess at the factor that forces put on its cost, for the levels whose forces can be computed here."""
-    ratios = {}
-    for name in names:
+def force_ratios(names: Iterable[str], property: str, open_shell: bool) -> dict[str, float]:
+    """Level -> a guess at the factor that forces put on its cost, where the property's can be computed here."""
+    ratios, label = {}, forces_name(property)
+    for name in names if label else ():
         try:
-            (level := Level.parse(name)).check("forces", open_shell)
+            (level := Level.parse(name)).check(str(label), open_shell)
         except InputError:
             continue
         ratios[name] = _FORCE_RATIOS[level.method]

@@ -8,8 +8,10 @@ import numpy as np
 from omfml_ase.campaign.config import Config
 from omfml_ase.campaign.folder import Folder
 from omfml_ase.campaign.hierarchy import free_levels
+from omfml_ase.dataset import EXTENSIVE
 from omfml_ase.planning.costs import spent_seconds, timed_levels
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import forces_name
 from qc_gen.base.store import Store, identities
 from qc_gen.generation import generate
 from qc_gen.merging import extended
@@ -46,6 +48,10 @@ class Labels:
         """Which frames have the run's property at a level."""
         return self.frames.has(f"{self.config.property}@{level}")
 
+    def has_forces(self, level: str) -> Array:
+        """Which frames have the gradient of the run's property at a level."""
+        return self.frames.has(f"{forces_name(self.config.property)}@{level}")
+
     def possible(self, level: str, forces: bool) -> Array:
         """Which frames can get a level's label, with or without forces: those on which it has not failed."""
         return ~np.isin(np.arange(len(self.frames)), [frame for frame, own in self.failures if own == level])
@@ -70,12 +76,21 @@ class Labels:
         self.folder.save()
 
     def _generate(self, wanted: Wanted, forces: list[str], timeout: float | None) -> float:
+        name, seconds = self.config.property, 0.0
+        if forces and name not in EXTENSIVE:
+            # Asked for as forces, an excitation's gradient would bring the excited state's energy and forces along.
+            levels = list(wanted)
+            sloped = {level: np.concatenate([wanted[own] for own in levels[levels.index(level) :]]) for level in forces}
+            seconds, forces = self._ask(sloped, [str(forces_name(name))], [], timeout), []
+        return seconds + self._ask(wanted, [name], forces, timeout)
+
+    def _ask(self, wanted: Wanted, properties: list[str], forces: list[str], timeout: float | None) -> float:
         indices, earlier = np.unique(np.concatenate(list(wanted.values()))), self.failures
         summary = generate(
             replace(self.frames, arrays={}).take(indices),
             {level: np.searchsorted(indices, own) for level, own in wanted.items()},
             self._store.path,
-            properties=[self.config.property],
+            properties=properties,
             forces=forces,
             workers=self.config.workers,
             threads=None if timeout is None else 1,  # Only then is a job's wall time a bound on its CPU time.

@@ -7,22 +7,29 @@ import numpy as np
 from scipy.linalg import qr
 
 from omfml_ase.baseline import Baseline
+from omfml_ase.campaign.labels import Labels
 from omfml_ase.campaign.pool import SAMPLED, Pool
-from omfml_ase.campaign.result import labelled
+from omfml_ase.campaign.result import labelled, training_set
 from omfml_ase.campaign.spending import Spending
 from omfml_ase.dataset import EXTENSIVE
+from omfml_ase.planning.curves import COMPONENT_WORTH, internal_coordinates
 from omfml_ase.planning.goal import duration
 from omfml_ase.planning.planner import forces_help
+from omfml_ase.planning.selection import most_useful
+from omfml_ase.training import train
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array
 
-FEWEST_HELD_OUT = 4
+FEWEST_HELD_OUT = 3
 # Target-level frames: the fewest that carry a regression on another level, and the number where there is time for them.
 _FEWEST, _USUAL = 5, 8
-_CHEAP_FRAMES = 32
+# A cheaper level gets more frames, up to so many, for the time of one target-level label or for a share of the budget.
+_CHEAP_FRAMES, _EXTRA_SHARE = 32, 0.025
 # The pilot's share of a budget, and the most that a cheaper level may cost beside the target.
 _SHARE, _CHEAP = 0.2, 0.7
 _ATTEMPTS = 3
+# Forces are tried where they promise so many times the information per second, for the time of so many target labels.
+_FORCE_GAIN, _FORCE_LABELS = 1.5, 1.5
 
 
 def run_pilot(pool: Pool, spending: Spending, say: Callable[[str], None]) -> list[str]:
@@ -93,14 +100,47 @@ def _time(spending: Spending, level: str, frames: Array) -> None:
 
 
 def _label(spending: Spending, levels: list[str], frames: Array, unknowns: int) -> None:
-    """Each cheaper level gets about the time of one target-level label besides, and forces where they cost nothing."""
-    labels, config = spending.labels, spending.labels.config
+    """All levels on a few frames, with forces where they look worth timing, and the cheaper levels on some more."""
+    labels = spending.labels
     frames = frames[np.all([labels.possible(level, False)[frames] for level in levels], axis=0)]
     prices = [float(spending.price(level)[frames].mean()) for level in levels]
     affordable = int((np.cumsum(spending.missing(levels, [])[frames]) <= _SHARE * spending.budget).sum())
-    count = int(np.clip(affordable, _FEWEST + unknowns, _USUAL + unknowns))
-    counts = [min(count + int(prices[-1] / price), max(_CHEAP_FRAMES, count)) for price in prices[:-1]]
-    forces = takewhile(lambda level: config.allows_forces(level) and spending.force_ratios.get(level) == 1, levels)
-    wanted = {level: frames[:own] for level, own in zip(levels, [*counts, count], strict=True)}
-    helpful = forces_help(labels.frames, config.property)
-    spending.buy(wanted, list(forces) * helpful, FEWEST_HELD_OUT * prices[-1])
+    count, reserve = int(np.clip(affordable, _FEWEST + unknowns, _USUAL + unknowns)), FEWEST_HELD_OUT * prices[-1]
+    extra, most = min(prices[-1], _EXTRA_SHARE * spending.budget), max(_CHEAP_FRAMES, count)
+    counts = [*(min(count + int(extra / price), most) for price in prices[:-1]), count]
+    promising = _promising(spending, levels, frames, _FORCE_LABELS * prices[-1] / count)
+    free = list(takewhile(lambda level: spending.force_ratios[level] == 1, promising))
+    if len(levels) > 1 and labels.frames.uniform:
+        spending.buy({levels[0]: frames[: counts[0]]}, free, reserve)
+        frames = _best_first(labels, levels[0], levels[-1], frames[:most])
+    if promising != free:
+        values = float(spending.missing(levels, [])[frames[:count]].sum())
+        spending.buy(dict.fromkeys(promising, frames[:count]), promising, reserve + values)
+    spending.buy({level: frames[:own] for level, own in zip(levels, counts, strict=True)}, free, reserve)
+
+
+def _best_first(labels: Labels, cheapest: str, target: str, frames: Array) -> Array:
+    """The frames with a target-level label, then the others by their use to a model of the cheapest level.
+
+    A small budget buys few target-level labels after the pilot's, and a few random frames may lie close together.
+    """
+    if labels.has(cheapest)[frames].sum() < _FEWEST:
+        return frames
+    model = train(training_set(labels, {cheapest: frames}, []), seed=labels.config.seed)
+    done, alike = labels.has(target)[frames], np.ones(len(labels.frames))
+    known, options = frames[done], frames[~done]
+    best = most_useful(model, cheapest, labels.frames, known, options, alike, len(options) - 1)
+    return np.concatenate([known, best, options[~np.isin(options, best)]])
+
+
+def _promising(spending: Spending, levels: list[str], frames: Array, most_seconds: float) -> list[str]:
+    """From the cheapest up, the levels whose forces are likely to pay, and take at most so long on a frame."""
+    labels, config, ratios = spending.labels, spending.labels.config, spending.force_ratios
+    worth = 1 + COMPONENT_WORTH * internal_coordinates(labels.frames)
+
+    def pays(level: str) -> bool:
+        ratio = ratios.get(level, np.inf) if config.allows_forces(level) else np.inf
+        quick = spending.price(level, True)[frames].mean() <= most_seconds
+        return ratio == 1 or (quick and _FORCE_GAIN * ratio <= worth)
+
+    return list(takewhile(pays, levels)) if forces_help(labels.frames, config.property) else []

@@ -35,7 +35,7 @@ def training_set(labels: Labels, allowed: Mapping[str, Array], forces: Collectio
         used[known] = True
     frames = replace(frames, info=info).take(np.flatnonzero(used))
     forces = [
-        own for own in allowed if own in forces and (frames.has(f"forces@{own}") & frames.has(f"{name}@{own}")).any()
+        own for own in allowed if own in forces and (labels.has_forces(own) & labels.has(own))[allowed[own]].any()
     ]
     return Dataset.read(frames, name, list(allowed), forces=forces)
 

@@ -28,7 +28,8 @@ class Spending:
     @property
     def force_ratios(self) -> dict[str, float]:
         """Those of the levels whose forces can be computed for the run's molecules."""
-        return force_ratios(self.labels.config.hierarchy(), self.labels.frames.open_shell)
+        config = self.labels.config
+        return force_ratios(config.hierarchy(), config.property, self.labels.frames.open_shell)
 
     @property
     def timeout(self) -> float | None:
@@ -48,7 +49,7 @@ class Spending:
         for level in levels:
             lacking = ~labels.has(level)
             if level in forces:
-                lacking |= ~labels.frames.has(f"forces@{level}")
+                lacking |= ~labels.has_forces(level)
             for other in () if level in forces else levels:
                 if level in self.free.get(other, ()):
                     lacking &= labels.has(other)

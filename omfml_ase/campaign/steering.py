@@ -15,8 +15,7 @@ from omfml_ase.campaign.pilot import FEWEST_HELD_OUT, run_pilot
 from omfml_ase.campaign.pool import EXPLORED, SAMPLED, Pool
 from omfml_ase.campaign.result import Result, describe_counts, labelled, row_counts, training_set
 from omfml_ase.campaign.spending import Spending
-from omfml_ase.dataset import EXTENSIVE, Dataset
-from omfml_ase.fit.search import MIN_FRAMES
+from omfml_ase.dataset import Dataset
 from omfml_ase.model import Model
 from omfml_ase.modelfile import load
 from omfml_ase.planning.goal import FINEST_ERROR, NO_MORE_DIGITS, NO_MORE_FRAMES, duration
@@ -29,6 +28,8 @@ from qc_gen.base.keys import unit_of
 
 # The time spent grows by about this factor in each round, so that no plan looks far beyond what has been measured.
 _GROWTH, _LEAST_GROWTH = 2.0, 1.3
+# While the target level has fewer frames than this, plans rest on little, and are corrected more often.
+_EARLY_GROWTH, _EARLY_FRAMES = 1.4, 32
 # Shares of the time: for held-out labels, for mending unstable dynamics, and too little to be worth another round.
 _HELD_OUT_SHARE, _REPAIR_SHARE, _NEGLIGIBLE_SHARE = 0.1, 0.04, 0.05
 # As far as the budget allows, at least so many frames are held out, or as many as take so many seconds.
@@ -96,7 +97,9 @@ class Steering:
         spending, model = self._spending, train(self._data(levels), seed=self._config.seed, like=_settled(earlier))
         data = self._data(self._record.levels, all_forces=True)
         sampled = self._labels.frames.take(self._pool.of(SAMPLED))
-        planner = Planner(data, model, spending.free, spending.force_ratios, self._most, sampled, partial_forces=True)
+        planner = Planner(
+            data, model, spending.free, spending.force_ratios, self._most, sampled, partial_forces=True, cautious=True
+        )
         counts, forces = model.info["counts"], model.info["force_counts"]
         now = Round(seconds=self._labels.spent, error=planner.present_error, counts=counts, forces=forces)
         return model, planner, now
@@ -109,11 +112,10 @@ class Steering:
 
     def _data(self, levels: Sequence[str], all_forces: bool = False) -> Dataset:
         """The labels of some levels. Forces are used from the cheapest level up, as far as there are some."""
-        training, frames = self._pool.training, self._labels.frames
+        training = self._pool.training
 
         def has_forces(level: str) -> bool:
-            allowed = self._config.property in EXTENSIVE and self._config.allows_forces(level)
-            return allowed and frames.has(f"forces@{level}")[training].sum() >= MIN_FRAMES
+            return self._config.allows_forces(level) and bool(self._labels.has_forces(level)[training].any())
 
         forces = list((filter if all_forces else takewhile)(has_forces, levels))
         return training_set(self._labels, dict.fromkeys(levels, training), forces)
@@ -151,7 +153,7 @@ class Steering:
         if self._config.budget is None and not last.exhausted:
             self._say(f"{'':10}the target error may need about {duration(now.seconds + last.seconds)} in all")
         ratio = 1 + last.seconds / now.seconds
-        steps = max(1, round(math.log(ratio, _GROWTH)))
+        steps = max(1, round(math.log(ratio, _EARLY_GROWTH if now.counts[self._target] < _EARLY_FRAMES else _GROWTH)))
         if steps == 1 and ratio >= _LEAST_GROWTH:
             return last
         growth = max(ratio ** (1 / steps), _LEAST_GROWTH)
@@ -165,7 +167,8 @@ class Steering:
         """While the target level has few labels, it gets a share of each round, however well it seems to be learned."""
         price, done = self._target_price, now.counts[self._target]
         least = min(_TRUSTED_FRAMES, done + int(_TARGET_SHARE * plan.seconds / price))
-        if least <= plan.counts[self._target]:
+        # With forces, the plan counts the frames that have them, and each of those is many labels.
+        if least <= plan.counts[self._target] or self._target in plan.forces:
             return plan
         plan = planner.plan(plan.seconds - (least - plan.counts[self._target]) * price, like=plan)
         return replace(plan, counts={level: max(count, least) for level, count in plan.counts.items()})

@@ -52,11 +52,11 @@ class Levels:
         """The observations that a level has."""
         return np.flatnonzero(~np.isnan(self.labels[level]))
 
-    def follows(self, level: str) -> bool:
-        """Whether a level correlates with the target, or shares too few labels with it to tell."""
+    def follows(self, level: str, correlation: float = 0.4) -> bool:
+        """Whether a level correlates so well with the target, or shares too few labels with it to tell."""
         both = ~np.isnan(self.labels[level] + self.labels[self.target])
         own, other = self.labels[level][both], self.labels[self.target][both]
-        correlated = abs(own @ other) >= 0.4 * np.linalg.norm(own) * np.linalg.norm(other) + 1e-12
+        correlated = abs(own @ other) >= correlation * np.linalg.norm(own) * np.linalg.norm(other) + 1e-12
         return bool(correlated or level == self.target or both.sum() < 8)
 
     def split(self, rows: Array, covariance: Covariance, seed: int, singly: bool = False) -> Split | None:

@@ -37,6 +37,11 @@ _FITTED_SETTINGS = 8
 Names = tuple[str, ...]
 
 
+def internal_coordinates(frames: Frames) -> float:
+    """Of a frame, on average."""
+    return float(np.maximum(3 * frames.sizes - 6, 1).mean())
+
+
 @dataclass(frozen=True)
 class Curve:
     """A stage whose mean absolute `error` was measured on some `frames`, which count as so many `observations`.
@@ -65,7 +70,7 @@ class Curves:
         self._pool = pool
         self._levels, self._model, self._order = Setup(data).levels, model, data.levels
         self._rank = np.random.default_rng(0).permutation(len(data))
-        self.dimensions = float(np.maximum(3 * data.frames.sizes - 6, 1).mean())
+        self.dimensions = internal_coordinates(data.frames)
         self.curve, self.slope, self._trials = cache(self._curve), cache(self._slope), cache(self._make_trials)
         self._anchor = cache(self._make_anchor)
 
@@ -77,6 +82,10 @@ class Curves:
         independent = math.hypot(*(own["weight"] * own["mae"] for own in stages.values()))
         factor = max(self._model.info["error"] / (independent + 1e-300), 1.0)
         return factor * math.hypot(*(weight * anchor.error for weight, anchor in anchors if anchor))
+
+    def follows(self, level: str, correlation: float) -> bool:
+        """As `Levels.follows`."""
+        return self._levels.follows(level, correlation)
 
     def errors(self, level: str, cheaper: Names, observations: Array) -> Array:
         """The stage's expected errors with so many observations. Its `curve` must exist."""

@@ -8,6 +8,9 @@ from functools import cache
 import numpy as np
 
 from omfml_ase.dataset import EXTENSIVE, Dataset
+from omfml_ase.descriptors import PAIR_DESCRIPTORS
+from omfml_ase.fit.candidates import default_descriptors
+from omfml_ase.fit.molecule import find_molecule
 from omfml_ase.model import Model
 from omfml_ase.planning.allocation import Chain, Offer
 from omfml_ase.planning.costs import Free, frame_seconds
@@ -15,9 +18,12 @@ from omfml_ase.planning.curves import Curves
 from omfml_ase.planning.goal import FINEST_ERROR
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Frames
+from qc_gen.base.keys import forces_name
 
 # What a level must gain, in the logarithm of the error, to be worth its place. A pilot can show as much by chance.
 _MARGIN = 0.05
+# What a cautious plan lets a level seem to cost before dropping it, if it correlates so well with the target.
+_PATIENCE, _RELATED = 0.1, 0.8
 _BEAM = 3
 # A pilot seldom meets the worst frames, and curves flatten, so the error's range reaches further up than down.
 _SKEW = 1.4
@@ -67,6 +73,9 @@ class Planner:
         As for `Curves`.
     partial_forces
         Whether a level may get forces on fewer frames than it has labels on. Its count is then of those with forces.
+    cautious
+        Whether a level that follows the target stays unless it clearly does harm, as suits a plan that is made again
+        later: a few frames often hide a level's use, and once it is dropped, new frames cannot show it.
     """
 
     def __init__(
@@ -78,12 +87,17 @@ class Planner:
         most: Callable[[str, bool], float],
         pool: Frames | None = None,
         partial_forces: bool = False,
+        cautious: bool = False,
     ) -> None:
         self._offers = [_offer(data, level, free, force_ratios.get(level), most) for level in data.levels]
         if partial_forces:
             self._offers = [replace(own, bound=own.done & data.force_mask(own.level)) for own in self._offers]
         self._curves, self._chains = Curves(data, model, pool), cache(lambda own: list(self._make_chains(own)))
         self.present_error = self._curves.present_error
+        self._margins = {
+            level: -_PATIENCE if cautious and self._curves.follows(level, _RELATED) else _MARGIN
+            for level in data.levels
+        }
 
     def plan(self, seconds: float = math.inf, error: float = 0.0, like: Plan | None = None) -> Plan:
         """The least error within so many more CPU `seconds`, or the least time to an `error`, whichever comes first.
@@ -118,7 +132,8 @@ class Planner:
             reached, size = point.error <= error, math.log(point.error)
             if reached:  # The error still decides between those that need nothing more.
                 size = math.log(point.effort + self._offers[-1].seconds + 1e-9) / 2 + size / 5
-            return bool(point.seconds > max(seconds, 0.0)), not reached, size + _MARGIN * len(chain.levels)
+            size += sum(self._margins[level] for level in chain.levels)
+            return bool(point.seconds > max(seconds, 0.0)), not reached, size
 
         target, best = len(self._offers) - 1, list[Chain]()
         sets: set[tuple[int, ...]] = {(target,)}
@@ -155,9 +170,16 @@ def require_times(data: Dataset) -> None:
 
 
 def forces_help(frames: Frames, property: str) -> bool:
-    """Whether forces can be worth their cost: for an energy, with several frames of each molecule."""
+    """Whether forces can be worth their cost: with several frames of each molecule, and only one for an excitation."""
     formulas = {np.sort(frames.numbers[frames.span(index)]).tobytes() for index in range(len(frames))}
-    return property in EXTENSIVE and len(frames) >= _FRAMES_FOR_FORCES * len(formulas)
+    if not forces_name(property) or len(frames) < _FRAMES_FOR_FORCES * len(formulas):
+        return False
+    return property in EXTENSIVE or (len(formulas) == 1 and _has_pair_descriptor(frames))
+
+
+def _has_pair_descriptor(frames: Frames) -> bool:
+    """Only kernels of a molecule's distances learn the gradient of an intensive property."""
+    return default_descriptors(find_molecule(frames, True), "average", [])[0] in PAIR_DESCRIPTORS
 
 
 def _offer(data: Dataset, level: str, free: Free, ratio: float | None, most: Callable[[str, bool], float]) -> Offer:

@@ -10,8 +10,9 @@ from ase.optimize import BFGS
 from pyscf import cc, gto
 from synthetic import rattled
 
-from omfml_ase import InputError, OMFMLCalculator, load
+from omfml_ase import Dataset, InputError, OMFMLCalculator, load
 from omfml_ase.campaign import run
+from omfml_ase.campaign.advice import advise
 from qc_gen import keep_workers
 from qc_gen.base.store import Store
 
@@ -65,6 +66,19 @@ def test_the_other_examples(omfml, name, error):
     assert np.abs(model.predict(held, guard=False) - true).mean() < error
     assert "expected error" in output
     assert "Error against cost" in Path(f"{name}-run/report.html").read_text(encoding="utf-8")
+
+
+def test_a_run_learns_an_excitation_with_its_gradient(tmp_path):
+    write(path := tmp_path / "frames.xyz", rattled("H2CO", 40))
+    levels = ["tda-hf/sto-3g", "tda-hf/3-21g"]
+    config = {"molecule": str(path), "property": "excitation", "held_out": 6, "workers": 1}
+    config["levels"] = [f"{levels[0]}:12", f"{levels[1]}:6"]
+    plain, sloped = (run(config | {"forces": forces}, tmp_path / "out") for forces in ([], levels))
+    assert sloped.model.info["force_counts"] == sloped.model.info["counts"]
+    assert sloped.error < plain.error / 2
+    assert Dataset.read(sloped.folder.store).property == "excitation"
+    plan = advise(sloped.folder.store, budget="20s", frames=100)
+    assert plan.plan.forces and "--property excitation" in plan.commands()[-1]
 
 
 def test_a_killed_run_resumes_on_a_dask_cluster(tmp_path):

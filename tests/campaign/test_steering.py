@@ -89,6 +89,14 @@ def test_a_budget_is_used_well(program, config, tmp_path):
     assert true_error(outcome.model) < true_error(run(doubling, tmp_path / "doubling").model) / 2
 
 
+def test_a_small_budget_tests_on_three_frames_and_times_cheap_forces_early(program, config, tmp_path):
+    write(path := tmp_path / "frames.xyz", rattled("CH3OH", 100))
+    outcome = run(config | {"molecule": str(path), "cheaper": [LOW], "budget": 45}, tmp_path / "out")
+    assert len(outcome.evaluation.values) == 3
+    assert list(outcome.folder.record.rounds[0].forces) == [LOW]
+    assert 40 < program.bill <= 45
+
+
 def test_rising_prices_and_failures_do_not_break_the_budget(program, config, tmp_path):
     program.price = lambda level: PRICES[level] * (1 if program.bill < 45 else 1.8)
     program.fails = lambda row, level: row % 7 == 3 and level != LOW
