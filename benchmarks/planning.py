@@ -8,8 +8,8 @@ method takes its labels from the train file and is charged their recorded second
 
 import csv
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import click
@@ -149,9 +149,9 @@ def models(case: Case, frames: Frames, method: str, size: int, seed: int) -> Ite
             yield train(data, method="krr" if method == KRR else "auto"), seconds
 
 
-def measure(case: Case, frames: Frames, test: Frames, seeds: int) -> Curves:
-    """Every method's curve."""
-    jobs = [(method, size) for method in METHODS for size in (case.budgets if method == PLANNER else case.sizes)]
+def measure(case: Case, frames: Frames, test: Frames, seeds: int, methods: Sequence[str]) -> Curves:
+    """Each method's curve."""
+    jobs = [(method, size) for method in methods for size in (case.budgets if method == PLANNER else case.sizes)]
     curves: dict[str, list[Array]] = {}
     with progress(case.title, len(jobs)) as advance:
         for method, size in jobs:
@@ -207,17 +207,19 @@ def draw(results: dict[str, Curves], path: Path) -> None:
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--case", "names", multiple=True, type=click.Choice(list(CASES)), default=list(CASES))
 @click.option("--seeds", default=3, show_default=True)
+@click.option("--small", is_flag=True, help="Only the planner's two least budgets, against doubling: for more seeds.")
 @click.option("--results", "kept", type=click.Path(file_okay=False, path_type=Path), help="Keep and reuse curves here.")
 @click.option("--figure", type=click.Path(dir_okay=False, path_type=Path))
-def main(data: Path, names: tuple[str, ...], seeds: int, kept: Path | None, figure: Path | None) -> None:
+def main(data: Path, names: tuple[str, ...], seeds: int, small: bool, kept: Path | None, figure: Path | None) -> None:
     results = {}
     for name in names:
-        case = CASES[name]
+        case, methods = CASES[name], (AUTO, PLANNER) if small else METHODS
+        case = replace(case, sizes=case.sizes[:3], budgets=case.budgets[:2]) if small else case
         frames = case.read(data / name)
         if kept and (path := kept / f"{name}.json").exists():
             results[name] = {method: np.array(curve) for method, curve in json.loads(path.read_text()).items()}
         else:
-            results[name] = measure(case, frames, as_frames(data / name / "test.xyz.gz"), seeds)
+            results[name] = measure(case, frames, as_frames(data / name / "test.xyz.gz"), seeds, methods)
         if kept:
             kept.mkdir(exist_ok=True)
             with writing_text(path) as file:

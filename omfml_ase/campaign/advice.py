@@ -3,12 +3,13 @@
 import math
 import shlex
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from omfml_ase.campaign.hierarchy import force_ratios, free_levels, parsed
+from omfml_ase.campaign.hierarchy import force_ratios, free_levels, gradient_property, parsed
 from omfml_ase.dataset import Dataset
 from omfml_ase.planning.costs import spent_seconds, timed_levels
 from omfml_ase.planning.goal import FINEST_ERROR, NO_MORE_DIGITS, NO_MORE_FRAMES, duration, read_budget, read_error
@@ -100,13 +101,18 @@ class Advice:
         first, most = next(iter(plan.counts.items()))
         learned = [] if name == "energy" else ["--property", name]
 
-        def options(counts: dict[str, int], forces: list[str]) -> list[str]:
-            levels = [word for level, count in counts.items() for word in ("--level", f"{level}:{count}")]
-            return [*learned, *levels, *(word for level in forces for word in ("--forces", level))]
+        def generate(source: str, counts: dict[str, int]) -> list[list[str]]:
+            words = {level: ["--level", f"{level}:{count}"] for level, count in counts.items()}
+            forces, options = [level for level in counts if level in plan.forces], [[*learned, *chain(*words.values())]]
+            if forces and (label := gradient_property(name)):
+                options.insert(0, ["--property", label, *chain(*(words[level] for level in forces))])
+            else:
+                options[0] += [word for level in forces for word in ("--forces", level)]
+            return [["generate", source, *own, "-o", store] for own in options]
 
-        commands = [["generate", store, *options(plan.counts, plan.forces), "-o", store]]
+        commands = generate(store, plan.counts)
         if (more := most - self.frames) > 0:
-            commands.insert(0, ["generate", "more.xyz", *options({first: more}, plan.forces[:1]), "-o", store])
+            commands = [generate("more.xyz", {first: more})[0], *commands]
         commands.append(["train", store, *learned, *(word for level in plan.counts for word in ("--level", level))])
         return [shlex.join(["omfml", *command]) for command in commands]
 

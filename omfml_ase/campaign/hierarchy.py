@@ -55,6 +55,11 @@ def free_levels(names: Iterable[str], property: str) -> dict[str, list[str]]:
     return {name: [own.name for own in level.free] for name, level in levels.items() if level}
 
 
+def gradient_property(property: str) -> str | None:
+    """What to ask the generator for in place of forces, which would bring an excited state's own energy along."""
+    return None if property in EXTENSIVE else forces_name(property)
+
+
 def force_ratios(names: Iterable[str], property: str, open_shell: bool) -> dict[str, float]:
     """Level -> a guess at the factor that forces put on its cost, where the property's can be computed here."""
     ratios, label = {}, forces_name(property)

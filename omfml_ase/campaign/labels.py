@@ -7,8 +7,7 @@ import numpy as np
 
 from omfml_ase.campaign.config import Config
 from omfml_ase.campaign.folder import Folder
-from omfml_ase.campaign.hierarchy import free_levels
-from omfml_ase.dataset import EXTENSIVE
+from omfml_ase.campaign.hierarchy import free_levels, gradient_property
 from omfml_ase.planning.costs import spent_seconds, timed_levels
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.keys import forces_name
@@ -77,11 +76,10 @@ class Labels:
 
     def _generate(self, wanted: Wanted, forces: list[str], timeout: float | None) -> float:
         name, seconds = self.config.property, 0.0
-        if forces and name not in EXTENSIVE:
-            # Asked for as forces, an excitation's gradient would bring the excited state's energy and forces along.
+        if forces and (label := gradient_property(name)):
             levels = list(wanted)
             sloped = {level: np.concatenate([wanted[own] for own in levels[levels.index(level) :]]) for level in forces}
-            seconds, forces = self._ask(sloped, [str(forces_name(name))], [], timeout), []
+            seconds, forces = self._ask(sloped, [label], [], timeout), []
         return seconds + self._ask(wanted, [name], forces, timeout)
 
     def _ask(self, wanted: Wanted, properties: list[str], forces: list[str], timeout: float | None) -> float:

@@ -114,6 +114,7 @@ def _label(spending: Spending, levels: list[str], frames: Array, unknowns: int) 
         spending.buy({levels[0]: frames[: counts[0]]}, free, reserve)
         frames = _best_first(labels, levels[0], levels[-1], frames[:most])
     if promising != free:
+        promising = promising[: len(free) + 1]  # Whether dearer gradients pay is for the plans to say.
         values = float(spending.missing(levels, [])[frames[:count]].sum())
         spending.buy(dict.fromkeys(promising, frames[:count]), promising, reserve + values)
     spending.buy({level: frames[:own] for level, own in zip(levels, counts, strict=True)}, free, reserve)

@@ -89,7 +89,13 @@ class Planner:
         partial_forces: bool = False,
         cautious: bool = False,
     ) -> None:
-        self._offers = [_offer(data, level, free, force_ratios.get(level), most) for level in data.levels]
+        helpful = forces_help(data.frames, data.property)
+        self._offers = [
+            _offer(
+                data, level, free, force_ratios.get(level), (most(level, False), most(level, True) if helpful else 0)
+            )
+            for level in data.levels
+        ]
         if partial_forces:
             self._offers = [replace(own, bound=own.done & data.force_mask(own.level)) for own in self._offers]
         self._curves, self._chains = Curves(data, model, pool), cache(lambda own: list(self._make_chains(own)))
@@ -182,11 +188,11 @@ def _has_pair_descriptor(frames: Frames) -> bool:
     return default_descriptors(find_molecule(frames, True), "average", [])[0] in PAIR_DESCRIPTORS
 
 
-def _offer(data: Dataset, level: str, free: Free, ratio: float | None, most: Callable[[str, bool], float]) -> Offer:
+def _offer(data: Dataset, level: str, free: Free, ratio: float | None, limits: tuple[float, float]) -> Offer:
     seconds, force_seconds = (float(frame_seconds(data.frames, level, own, ratio).mean()) for own in (False, True))
     seconds = float(np.fmin(seconds, force_seconds))
-    if not (most(level, True) and forces_help(data.frames, data.property)):
+    if not limits[1]:
         force_seconds = math.nan
-    done, limits = data.mask(level), (most(level, False), most(level, True))
+    done = data.mask(level)
     forces_done = int((data.force_mask(level) & done).sum())
     return Offer(level, seconds, force_seconds, *limits, done, done, forces_done, free.get(level, ()))

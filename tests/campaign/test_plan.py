@@ -9,7 +9,7 @@ import pytest
 from ase.io import write
 from synthetic import labelled, rattled, values
 
-from omfml_ase import InputError, load, train
+from omfml_ase import Dataset, InputError, load, train
 from omfml_ase.campaign.hierarchy import ladder
 from omfml_ase.planning.allocation import Chain, Offer, training_seconds
 from omfml_ase.planning.goal import read_budget, read_error
@@ -86,6 +86,18 @@ def test_the_printed_commands_carry_the_plan_out(omfml):
     assert (
         status(store)[target].done == load("model.omfml").info["counts"][target] == plan["levels"][target]["frames"] > 6
     )
+
+
+def test_the_commands_for_an_excitation_add_its_gradient_and_no_energy(omfml):
+    levels = {"tda-hf/sto-3g": 8, "tda-hf/3-21g": 5}
+    with keep_workers():
+        generate(rattled("H2CO", 10), levels, "data.db", properties=["excitation"], workers=1)
+        plan = json.loads(omfml("plan", "data.db", "--budget", "1h", "--json").stdout)
+        for command in plan["commands"]:
+            omfml(*shlex.split(command)[1:])
+    counts = {level: own["frames"] for level, own in plan["levels"].items() if own["forces"]}
+    assert load("model.omfml").info["force_counts"] == counts != {}
+    assert Dataset.read("data.db", levels=list(levels)).property == "excitation"
 
 
 def test_the_frontier_is_as_good_as_a_search_of_all_counts():

@@ -12,7 +12,6 @@ from synthetic import rattled
 
 from omfml_ase import Dataset, InputError, OMFMLCalculator, load
 from omfml_ase.campaign import run
-from omfml_ase.campaign.advice import advise
 from qc_gen import keep_workers
 from qc_gen.base.store import Store
 
@@ -77,8 +76,6 @@ def test_a_run_learns_an_excitation_with_its_gradient(tmp_path):
     assert sloped.model.info["force_counts"] == sloped.model.info["counts"]
     assert sloped.error < plain.error / 2
     assert Dataset.read(sloped.folder.store).property == "excitation"
-    plan = advise(sloped.folder.store, budget="20s", frames=100)
-    assert plan.plan.forces and "--property excitation" in plan.commands()[-1]
 
 
 def test_a_killed_run_resumes_on_a_dask_cluster(tmp_path):
