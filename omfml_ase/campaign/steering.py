@@ -28,7 +28,8 @@ from qc_gen.base.keys import unit_of
 
 # The time spent grows by about this factor in each round, so that no plan looks far beyond what has been measured.
 _GROWTH, _LEAST_GROWTH = 2.0, 1.3
-# While the target level has fewer frames than this, plans rest on little, and are corrected more often.
+# While the target level has fewer frames than this, plans rest on little, and are corrected more often. Not so
+# towards a target error, where each round is one more chance to stop on an estimate that is low by luck.
 _EARLY_GROWTH, _EARLY_FRAMES = 1.4, 32
 # Shares of the time: for held-out labels, for mending unstable dynamics, and too little to be worth another round.
 _HELD_OUT_SHARE, _REPAIR_SHARE, _NEGLIGIBLE_SHARE = 0.1, 0.04, 0.05
@@ -153,7 +154,8 @@ class Steering:
         if self._config.budget is None and not last.exhausted:
             self._say(f"{'':10}the target error may need about {duration(now.seconds + last.seconds)} in all")
         ratio = 1 + last.seconds / now.seconds
-        steps = max(1, round(math.log(ratio, _EARLY_GROWTH if now.counts[self._target] < _EARLY_FRAMES else _GROWTH)))
+        early = self._config.target_error is None and now.counts[self._target] < _EARLY_FRAMES
+        steps = max(1, round(math.log(ratio, _EARLY_GROWTH if early else _GROWTH)))
         if steps == 1 and ratio >= _LEAST_GROWTH:
             return last
         growth = max(ratio ** (1 / steps), _LEAST_GROWTH)
