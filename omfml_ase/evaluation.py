@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omfml_ase.dataset import EXTENSIVE, UNNAMED, Dataset, columns
+from omfml_ase.dataset import UNNAMED, Dataset, columns
 from omfml_ase.localization import CLASSES, correlation, fractions_of, in_class, locality
 from omfml_ase.model import Model
 from omfml_ase.stages import Prediction
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import forces_name
 from qc_gen.base.read import FrameSource, as_frames
 
 
@@ -69,8 +70,8 @@ def _sizes(errors: Array) -> dict[str, float]:
 def evaluate(model: Model, test: Dataset | FrameSource, *, given: Sequence[str] = ()) -> Evaluation:
     """Compare the model with those frames of `test` that have labels at its target level. `given` as for `predict`."""
     frames, values, forces = reference_labels(test, model.property, model.target)
-    forces = forces if model.has_forces else None
-    if any(np.isnan(frames.arrays.get(f"forces@{level.lower()}", np.nan)).any() for level in given):
+    forces, name = forces if model.has_forces else None, forces_name(model.property)
+    if any(np.isnan(frames.arrays.get(f"{name}@{level.lower()}", np.nan)).any() for level in given):
         forces = None
     prediction = model.serve(frames, uncertainty=True, forces=forces is not None, given=given)
     return Evaluation(prediction, values, forces, frames, fractions_of(frames, model.property, [model.target]))
@@ -81,8 +82,8 @@ def reference_labels(source: Dataset | FrameSource, name: str, level: str) -> tu
     if isinstance(source, Dataset):
         frames, values, forces = source.frames, source.values if source.property == name else {}, source.forces
     else:
-        frames = as_frames(source)
-        values, forces = columns(frames.info, name), columns(frames.arrays, "forces") if name in EXTENSIVE else {}
+        frames, label = as_frames(source), forces_name(name)
+        values, forces = columns(frames.info, name), columns(frames.arrays, label) if label else {}
     key = level if level in values else UNNAMED
     if key not in values:
         have = f"They have it at: {', '.join(values)}." if values else "Compute it for some of them."

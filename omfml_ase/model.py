@@ -12,11 +12,11 @@ from omfml_ase.baseline import Baseline
 from omfml_ase.covariance import centroids
 from omfml_ase.descriptors.base import PooledDescriptor, SmoothDescriptor
 from omfml_ase.domain import Domain, OneMolecule
-from omfml_ase.stages import Expanded, Prediction, Stage
+from omfml_ase.stages import Expanded, Prediction, Stage, stopped
 from qc_gen.base.errors import FrameError, InputError
 from qc_gen.base.files import PathLike
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import unit_of
+from qc_gen.base.keys import forces_name, unit_of
 from qc_gen.base.read import FrameSource, as_frames
 
 
@@ -123,9 +123,9 @@ class Model:
         for level, weight in expanded.given.items():
             prediction.values += weight * labels[level]
             if prediction.forces is not None:
-                prediction.forces += weight * _given(frames.arrays, f"forces@{level}", frames.owners)
-        if self.ceiling is not None:
-            prediction.outside |= prediction.values > self.ceiling
+                name = forces_name(self.property) or "forces"
+                prediction.forces += weight * _given(frames.arrays, f"{name}@{level}", frames.owners)
+        prediction.outside = stopped(prediction, self.ceiling)
         return prediction
 
     def expand(self, given: Iterable[str] = ()) -> Expanded:

@@ -62,6 +62,13 @@ class Setup:
             data = _reordered(data, molecule.order) if molecule else data
             names = (name,) if name else default_descriptors(molecule, pooling, elements)
             found = candidates(names, own_kernel, data.frames, molecule, pooling, bool(data.forces))
+        self.notes: list[str] = []
+        if data.forces and pooling == "average" and not _learns_intensive_gradient(found[0].covariance):
+            self.notes.append(
+                f"The gradients of {data.property} are not used: that takes one molecule, a descriptor of its "
+                "distances and a smooth kernel."
+            )
+            data = replace(data, forces={})
         if data.forces and not found[0].covariance.smooth:
             covariance = found[0].covariance
             culprit = covariance.kernel.name if kernel and covariance.kernel.manhattan else covariance.descriptor.name
@@ -114,7 +121,7 @@ class Setup:
             "coefficients": fit.coefficients,
             "error": fit.error,
             "stages": fit.shares,
-            "notes": fit.notes,
+            "notes": [*self.notes, *fit.notes],
             "versions": {package: version(package) for package in ("omfml-ase", "ase", "numpy", "scipy")},
         }
         domain = self.domain
@@ -142,14 +149,15 @@ def _check(data: Dataset, sigma: float | None, regularization: float | None, exa
 def _pooling(data: Dataset, pooling: str | None) -> str:
     if pooling is not None and pooling.lower() not in KERNEL_POOLINGS:
         raise InputError(f"Kernels pool by sum or average, not by {pooling!r}. Give one of those, or --method nn.")
-    chosen = (
-        "dipole"
-        if data.property == "dipole"
-        else (pooling or ("sum" if data.extensive or data.forces else "average")).lower()
-    )
-    if data.forces and chosen != "sum":
+    chosen = "dipole" if data.property == "dipole" else (pooling or ("sum" if data.extensive else "average")).lower()
+    if data.forces and data.extensive and chosen != "sum":
         raise InputError("Forces are learned for a sum over atoms. Leave --pooling out, or pass --no-forces.")
     return chosen
+
+
+def _learns_intensive_gradient(covariance: Covariance) -> bool:
+    """Gradient blocks exist for sums over atoms, and for whole molecules, where pooling makes no difference."""
+    return covariance.smooth and isinstance(covariance.descriptor, PairDistances)
 
 
 def _reordered(data: Dataset, order: Array) -> Dataset:

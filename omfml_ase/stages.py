@@ -67,6 +67,14 @@ class Prediction:
     weights: Array | None = None
 
 
+def stopped(prediction: Prediction, ceiling: float | None) -> Array:
+    """Which frames the guard stops, of those whose distances are in range: the far ones, and those above the ceiling.
+
+    The values must be whole, with the baseline and any given labels.
+    """
+    return prediction.outside if ceiling is None else prediction.outside | (prediction.values > ceiling)
+
+
 class Expanded:
     """The last of some stages, as a weighted sum of all their terms and of the labels of `given` levels.
 

@@ -5,16 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from omfml_ase.model import Model
-from omfml_ase.stages import Prediction
+from omfml_ase.stages import Prediction, stopped
 from qc_gen.base.frames import Array, Frames
-
-
-def stopped(prediction: Prediction, ceiling: float | None) -> Array:
-    """Which frames the guard stops, of those whose distances are in range: the far ones, and those above the ceiling.
-
-    The values must be whole, with the baseline and any given labels.
-    """
-    return prediction.outside if ceiling is None else prediction.outside | (prediction.values > ceiling)
 
 
 class Tracker:

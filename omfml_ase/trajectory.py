@@ -17,6 +17,7 @@ from qc_gen.base.chunks import Chunk
 from qc_gen.base.errors import InputError, import_extra
 from qc_gen.base.files import PathLike
 from qc_gen.base.frames import Array, Frames
+from qc_gen.base.keys import forces_name
 from qc_gen.base.read import UNLABELLED
 from qc_gen.base.trajectory import Selection, stream_trajectory
 
@@ -85,7 +86,8 @@ def predict_chunks(
 ) -> Iterator[tuple[Chunk, Prediction]]:
     """Yield chunks of molecules with their predictions. The file is read while earlier chunks are being served."""
     given = list(model.expand(given).given)
-    labels = [f"{name}@{level}" for level in given for name in (model.property, "forces")]
+    names = model.property, forces_name(model.property) or "forces"
+    labels = [f"{name}@{level}" for level in given for name in names]
     keys: Collection[str] | None = None if all_keys else (*UNLABELLED, *labels)
     options = {"given": given, "uncertainty": uncertainty, "forces": forces}
     pending: deque[tuple[Chunk, Any]] = deque()

@@ -164,7 +164,7 @@ def advise(
         [given.has(f"{kind}@{level}") for level in timed for kind in ("seconds", data.property)], axis=0
     ).all()
     most = frames or (len(given) if spare else math.inf)
-    model = train(data, seed=seed)
+    model = train(data, method="cokriging", seed=seed)
     ratios = force_ratios(data.levels, data.property, given.open_shell)
     planner = Planner(
         data, model, free_levels(data.levels, data.property), ratios, lambda _, own: most if forces or not own else 0

@@ -8,7 +8,7 @@ from ase.data import atomic_masses
 
 from omfml_ase.model import Model
 from omfml_ase.planning.stages import arranged
-from omfml_ase.tracker import stopped
+from omfml_ase.stages import stopped
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.keys import STATE
 from qc_gen.base.progress import progress

@@ -127,7 +127,7 @@ def _best_first(labels: Labels, cheapest: str, target: str, frames: Array) -> Ar
     """
     if labels.has(cheapest)[frames].sum() < _FEWEST:
         return frames
-    model = train(training_set(labels, {cheapest: frames}, []), seed=labels.config.seed)
+    model = train(training_set(labels, {cheapest: frames}, []), method="cokriging", seed=labels.config.seed)
     done, alike = labels.has(target)[frames], np.ones(len(labels.frames))
     known, options = frames[done], frames[~done]
     best = most_useful(model, cheapest, labels.frames, known, options, alike, len(options) - 1)

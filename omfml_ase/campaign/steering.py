@@ -95,7 +95,8 @@ class Steering:
             levels = list(plan.counts)
 
     def _fit(self, levels: Sequence[str], earlier: Model | None) -> tuple[Model, Planner, Round]:
-        spending, model = self._spending, train(self._data(levels), seed=self._config.seed, like=_settled(earlier))
+        spending = self._spending
+        model = train(self._data(levels), method="cokriging", seed=self._config.seed, like=_settled(earlier))
         data = self._data(self._record.levels, all_forces=True)
         sampled = self._labels.frames.take(self._pool.of(SAMPLED))
         planner = Planner(

@@ -99,7 +99,11 @@ def _against(rival: Networks, levels: Levels, kernels: list[_Fitted]) -> tuple[N
         for stage, settings, own in zip(fit.stages, fit.settings, residuals, strict=True)
     ]
     verdict = f"{names[-1]}: the held-out error is {fit.error:.3g} eV with a network, and {error:.3g} eV with kernels."
-    return fit, heads if fit.error < error else [], [*fit.notes, verdict]
+    # Where few of the last level's labels are held out, the first level's many have a say too.
+    held, first = (~np.isnan(residuals[-1])).sum(), (heads[0].mae + 1e-300) / (kernels[0].mae + 1e-300)
+    wins = held * np.log((fit.error + 1e-300) / (error + 1e-300)) + _TRUST * np.log(first) < 0
+    verdict += f" For {names[0]} it is {heads[0].mae:.3g} and {kernels[0].mae:.3g} eV." * (len(names) > 1)
+    return fit, heads if wins else [], [*fit.notes, verdict]
 
 
 def _takes_hints(search: Search) -> bool:
@@ -130,7 +134,7 @@ def _fit_level(levels: Levels, level: str, earlier: list[_Fitted], search: Searc
     whole = problem.take(~holes)
     settings = search(observations, whole.rows, whole.columns, whole.labels, level)
     if split := levels.split(whole.rows, settings.covariance, search.seed):
-        found = solve_large(levels, level, whole, settings, split)
+        found = solve_large(levels, level, problem, settings, split)
     else:
         found = solve_exactly(levels, level, problem, settings, search.seed)
 

@@ -17,7 +17,6 @@ from omfml_ase.nn.network import Network
 from omfml_ase.nn.options import NetworkOptions
 from omfml_ase.nn.tensors import backend_on
 from omfml_ase.parallel import run_all, spans
-from omfml_ase.planning.goal import read_budget
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array, Frames
 from qc_gen.base.progress import progress
@@ -51,7 +50,7 @@ def learn(
     seed: int,
 ) -> Trained:
     """Train one network with a head for each level of `labels`, which are (frames,) and less their baselines."""
-    limit = math.inf if options.time_limit is None else read_budget(options.time_limit)
+    limit = options.seconds
     deadline, rng, table = time.monotonic() + limit, np.random.default_rng(seed), np.column_stack([*labels.values()])
     backend_on(options.device)  # Refuses a missing device before any long work.
     held = _held_out(frames, labels, blocks, rng)

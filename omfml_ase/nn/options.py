@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from omfml_ase.planning.goal import read_budget
 from qc_gen.base.errors import InputError
 from qc_gen.base.files import PathLike
 
@@ -48,6 +49,13 @@ class NetworkOptions:
         for name in ("learning_rate", "alpha", "beta"):
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"The option {name} is {getattr(self, name)}. Give a number above 0.")
+
+        _ = self.seconds
+
+    @property
+    def seconds(self) -> float:
+        """The time limit; infinite if there is none."""
+        return math.inf if self.time_limit is None else read_budget(self.time_limit, "time limit", "wall")
 
     @property
     def recipe(self) -> dict[str, float]:

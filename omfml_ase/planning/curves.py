@@ -20,7 +20,7 @@ from omfml_ase.fit.search import MIN_FRAMES
 from omfml_ase.fit.solver import Factor
 from omfml_ase.model import Model
 from omfml_ase.planning.stages import MEAN_OVER_DEVIATION, pool_error, stage_settings
-from omfml_ase.training import Setup
+from omfml_ase.preparation import Setup
 from qc_gen.base.frames import Array, Frames
 
 # A gradient's components come from one place, so each is worth less than a value somewhere else.

@@ -14,9 +14,9 @@ NO_MORE_FRAMES = "the levels have all the frames that are to be had, or that fit
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)", re.IGNORECASE)
 
 
-def read_budget(value: object) -> float:
-    """CPU seconds, from a number of them or from ``90s``, ``20m``, ``8h``, ``2d``."""
-    return _quantity(value, TIME | {"m": 60.0, "d": 86400.0}, "budget", "CPU time above 0, such as 90s, 20m or 8h")
+def read_budget(value: object, name: str = "budget", kind: str = "CPU") -> float:
+    """Seconds, from a number of them or from ``90s``, ``20m``, ``8h``, ``2d``. The others word the error."""
+    return _quantity(value, TIME | {"m": 60.0, "d": 86400.0}, name, f"{kind} time above 0, such as 90s, 20m or 8h")
 
 
 def read_error(value: object) -> float:
