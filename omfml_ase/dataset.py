@@ -54,11 +54,12 @@ class Dataset:
         *,
         forces: bool | Iterable[str] = True,
         seed: int = 0,
+        check: bool = True,
     ) -> "Dataset":
         """Read a store, labelled frames, or a sequence of Atoms. The options are those of `select`.
 
         `property` defaults to the energy, or to the data's only property. Without `levels`, all are used, ordered by
-        recorded cost or else by count.
+        recorded cost or else by count. `check` compares forces with the values, which labels made here do not need.
         """
         frames = as_frames(source)
         named, property = property, default_property(frames) if property is None else property.lower()
@@ -74,7 +75,7 @@ class Dataset:
         extensive = property in EXTENSIVE or property in frames.extensive
         data = cls(frames, property, values, gradients, extensive, held_out_blocks(frames))
         data = data.select(levels or data._order(), forces=forces, seed=seed)
-        for level in data.forces:
+        for level in data.forces if check else ():
             _check_forces(frames, property, level, values[level], gradients[level])
         return data
 

@@ -37,7 +37,7 @@ def training_set(labels: Labels, allowed: Mapping[str, Array], forces: Collectio
     forces = [
         own for own in allowed if own in forces and (labels.has_forces(own) & labels.has(own))[allowed[own]].any()
     ]
-    return Dataset.read(frames, name, list(allowed), forces=forces)
+    return Dataset.read(frames, name, list(allowed), forces=forces, check=False)
 
 
 def labelled(labels: Labels, level: str, indices: Array, fewest: int) -> Array:

@@ -29,7 +29,7 @@ def check_forces(frames: Frames) -> list[str]:
             slope = _slope(changes, expected)
             if slope is None:
                 unjudged.append(level)
-            elif slope < 0 or abs(np.log(slope)) > 0.25 + 3 / len(changes):  # few pairs give only a rough slope
+            elif slope < 0 or abs(np.log(slope)) > _tolerance(changes, expected):
                 raise InputError(f"{key} does not fit the energies: {_cause(slope)}")
     return unjudged
 
@@ -109,6 +109,12 @@ def _slope(changes: Array, expected: Array) -> float | None:
     if len(changes) < _MIN_PAIRS or abs(changes @ expected) <= 0.9 * sizes[0] * sizes[1]:
         return None
     return float(np.copysign(sizes[0] / sizes[1], changes @ expected))
+
+
+def _tolerance(changes: Array, expected: Array) -> float:
+    """How far the logarithm of the slope may be from 0. Few pairs give only a rough one, and so do pairs that scatter."""
+    cosine = changes @ expected / np.linalg.norm(changes) / np.linalg.norm(expected)
+    return float(0.25 + 3 / len(changes) + 1.5 * np.sqrt(max(cosine**-2 - 1, 0.0) / len(changes)))
 
 
 def _cause(slope: float) -> str:

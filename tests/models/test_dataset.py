@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from synthetic import labelled, rattled, values
 
 from omfml_ase import Dataset, InputError, train
+from omfml_ase.importing import forces
 
 FULL = Dataset.read(labelled("H2O", dict.fromkeys(["low", "mid", "high"], 30), ["low"]), levels=["low", "mid", "high"])
 
@@ -113,3 +114,15 @@ def test_too_many_levels_or_frames_are_refused(monkeypatch):
     monkeypatch.setattr("omfml_ase.dataset.MAX_FRAMES", 5)
     with pytest.raises(InputError, match="6 frames, and the limit is 5"):
         Dataset.from_arrays([8, 1, 1], positions, {"high": np.arange(6.0)})
+
+
+def test_a_few_scattered_pairs_do_not_condemn_forces_but_consistent_ones_do(monkeypatch):
+    """Between distant frames the trapezoid rule is rough. Both sets of pairs have a slope of about 0.45."""
+    frames, expected = labelled("H2O", {"high": 6}, ["high"]), np.array([0.3, -0.2, 0.1, 0.25, -0.15, 0.05, 0.2, -0.1])
+    scatter = np.array([0.04, 0.05, -0.04, -0.03, -0.04, 0.03, 0.02, 0.04])
+    monkeypatch.setattr(forces, "_energy_changes", lambda *_: (0.42 * expected + scatter, expected))
+    assert Dataset.read(frames).forces
+    monkeypatch.setattr(forces, "_energy_changes", lambda *_: (0.45 * expected, expected))
+    with pytest.raises(InputError, match="times as fast"):
+        Dataset.read(frames)
+    assert Dataset.read(frames, check=False).forces
