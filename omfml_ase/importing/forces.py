@@ -112,7 +112,7 @@ def _slope(changes: Array, expected: Array) -> float | None:
 
 
 def _tolerance(changes: Array, expected: Array) -> float:
-    """How far the logarithm of the slope may be from 0. Few pairs give only a rough one, and so do pairs that scatter."""
+    """How far the logarithm of the slope may be from 0. Pairs that are few, or scatter, give a rough one."""
     cosine = changes @ expected / np.linalg.norm(changes) / np.linalg.norm(expected)
     return float(0.25 + 3 / len(changes) + 1.5 * np.sqrt(max(cosine**-2 - 1, 0.0) / len(changes)))
 

@@ -79,7 +79,7 @@ def test_an_ordinary_ase_file_is_one_level():
         ({"property": "homo"}, "holds energy, not homo"),
         ({"method": "mfm"}, "Did you mean 'mfml'"),
         ({"kernel": "matern"}, "Unknown kernel"),
-        ({"descriptor": "soap"}, "Unknown descriptor"),
+        ({"descriptor": "mbtr"}, "Unknown descriptor"),
         ({"sigma": float("nan")}, "width is nan"),
         ({"regularization": -1.0}, "regularization is -1"),
         ({"coefficients": "ols"}, "--method omfml"),
