@@ -18,7 +18,7 @@ from omfml_ase.stages import Expanded, Stage
 from qc_gen.base.frames import Array
 
 _TRUST = 32  # The levels' own errors, taken as independent, count for as much as this many target-level frames.
-_HEAD_LABELS = 200  # With fewer, too few are held out to judge a network by.
+_HEAD_MOLECULES = 200  # With fewer, too few are held out to judge a network by.
 
 
 @dataclass
@@ -81,7 +81,7 @@ def cokriging(levels: Levels, search: Search, rival: Networks | None = None) -> 
 
 def _taught(levels: Levels, order: list[str]) -> list[str]:
     """The first levels, which a rival network learns. The target is left to a kernel, which needs none held out."""
-    plentiful = list(takewhile(lambda level: len(levels.rows(level)) >= _HEAD_LABELS, order))
+    plentiful = list(takewhile(lambda level: len(set(levels.blocks[levels.rows(level)])) >= _HEAD_MOLECULES, order))
     taught = list(takewhile(levels.follows, plentiful[: len(order) - 1])) or plentiful * (plentiful == order)
     frames = levels.observations.frames
     known = np.isin(frames.owners, [row for level in taught for row in levels.rows(level)])

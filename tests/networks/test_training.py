@@ -206,7 +206,7 @@ def test_bad_options_are_named(options, message):
 @pytest.fixture
 def library(monkeypatch):
     monkeypatch.setattr(training, "_RIVAL_MOLECULES", 50)
-    return Dataset.read(chains(300, (6, 12), counts={"low": 300, "mid": 200, "high": 24}))
+    return Dataset.read(chains(300, (6, 12), counts={"low": 300, "mid": 280, "high": 24}))
 
 
 def test_auto_takes_the_network_where_it_wins_and_keeps_delta_learning(library, tmp_path):
