@@ -43,8 +43,8 @@ class OMFMLCalculator(Calculator):
 
     An energy model gives ``energy``, ``free_energy``, ``forces`` and ``hessian``; any other gives the property it was
     trained on. ``NAME_uncertainty`` is one standard deviation, and ``uncertainty`` that of the first model. A
-    network gives its atoms' ``NAME_weights``, and ``weights`` are the first one's. Properties
-    that ASE does not know are also put in ``atoms.info``, where its writers find them.
+    network gives its atoms' ``NAME_weights``, and ``weights`` are the first one's. Properties that ASE does not know
+    are also put in ``atoms.info``, where its writers find them.
 
     Parameters
     ----------

@@ -155,8 +155,8 @@ class Gram:
         sites_per_frame = len(features) / len(frames) / 4 if covariance.descriptor.local else covariance.copies
 
         def fill(rows: slice) -> None:
-            part = frames.take(np.arange(rows.start, rows.stop))
-            own = slice(frames.offsets[rows.start], frames.offsets[rows.stop]) if covariance.descriptor.local else rows
+            part, atoms = frames.section(rows)
+            own = atoms if covariance.descriptor.local else rows
             block = out[rows.start * width : rows.stop * width]
             for kind, sites in covariance.sites(part, features[own], images=True).items():
                 if kind in self._columns:

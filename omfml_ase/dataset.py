@@ -13,7 +13,7 @@ from omfml_ase.blocks import held_out_blocks
 from qc_gen.base.counts import LevelCounts, level_counts
 from qc_gen.base.errors import InputError, unknown
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import COSTS, STATE, forces_name
+from qc_gen.base.keys import COSTS, STATE, forces_key, forces_name
 from qc_gen.base.read import FrameSource, as_frames
 
 MAX_LEVELS, MAX_FRAMES = 32, 2_000_000
@@ -104,7 +104,7 @@ class Dataset:
             frames.info[f"{property}@{level}".lower()] = _labels(f"The values of {level}", column, len(frames))
         for level, parts in (forces or {}).items():
             joined = np.concatenate(parts)  # type: ignore[arg-type]
-            key = f"{forces_name(property.lower()) or 'forces'}@{level.lower()}"
+            key = forces_key(property.lower(), level.lower())
             frames.arrays[key] = _labels(f"The forces of {level}", joined, len(frames.numbers))
         data = cls.read(frames, property, list(values))
         return data if extensive is None else replace(data, extensive=extensive)
@@ -172,7 +172,7 @@ class Dataset:
         wanted = have if forces is True else list(level_counts(forces or []))
         for level in wanted:
             if level not in have:
-                key = f"{forces_name(self.property) or 'forces'}@{level}"
+                key = forces_key(self.property, level)
                 raise InputError(f"The frames used have no {key}. Compute them, or do not name that level.")
         return self.masked(masks, wanted).take(used)
 
@@ -266,7 +266,7 @@ def _check_forces(frames: Frames, property: str, level: str, values: Array, forc
     info = {name: frames.info[name] for name in STATE if name in frames.info}
     info[f"{'energy' if property in EXTENSIVE else property}@{level}"] = values
     try:
-        check_forces(replace(frames, info=info, arrays={f"{forces_name(property)}@{level}": forces}))
+        check_forces(replace(frames, info=info, arrays={forces_key(property, level): forces}))
     except InputError as error:
         remedy = "Bring them in with omfml import" if property in EXTENSIVE else "Correct them in the file"
         raise InputError(f"{error} {remedy}, or train with --no-forces.") from None

@@ -11,7 +11,7 @@ from omfml_ase.model import Model
 from omfml_ase.stages import Prediction
 from qc_gen.base.errors import InputError
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import forces_name
+from qc_gen.base.keys import forces_key, forces_name
 from qc_gen.base.read import FrameSource, as_frames
 
 
@@ -70,8 +70,8 @@ def _sizes(errors: Array) -> dict[str, float]:
 def evaluate(model: Model, test: Dataset | FrameSource, *, given: Sequence[str] = ()) -> Evaluation:
     """Compare the model with those frames of `test` that have labels at its target level. `given` as for `predict`."""
     frames, values, forces = reference_labels(test, model.property, model.target)
-    forces, name = forces if model.has_forces else None, forces_name(model.property)
-    if any(np.isnan(frames.arrays.get(f"{name}@{level.lower()}", np.nan)).any() for level in given):
+    forces = forces if model.has_forces else None
+    if any(np.isnan(frames.arrays.get(forces_key(model.property, level.lower()), np.nan)).any() for level in given):
         forces = None
     prediction = model.serve(frames, uncertainty=True, forces=forces is not None, given=given)
     return Evaluation(prediction, values, forces, frames, fractions_of(frames, model.property, [model.target]))

@@ -16,7 +16,7 @@ from omfml_ase.stages import Expanded, Prediction, Stage, stopped
 from qc_gen.base.errors import FrameError, InputError
 from qc_gen.base.files import PathLike
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import forces_name, unit_of
+from qc_gen.base.keys import forces_key, unit_of
 from qc_gen.base.read import FrameSource, as_frames
 
 
@@ -123,8 +123,7 @@ class Model:
         for level, weight in expanded.given.items():
             prediction.values += weight * labels[level]
             if prediction.forces is not None:
-                name = forces_name(self.property) or "forces"
-                prediction.forces += weight * _given(frames.arrays, f"{name}@{level}", frames.owners)
+                prediction.forces += weight * _given(frames.arrays, forces_key(self.property, level), frames.owners)
         prediction.outside = stopped(prediction, self.ceiling)
         return prediction
 

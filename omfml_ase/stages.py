@@ -128,7 +128,7 @@ class Expanded:
 
         def work(span: slice) -> Prediction:
             with np.errstate(divide="ignore", invalid="ignore"):  # Coincident atoms, which the guard marks.
-                return self.batch(frames.take(np.arange(span.start, span.stop)), forces, uncertainty)
+                return self.batch(frames.section(span)[0], forces, uncertainty)
 
         with progress("Predicting", len(frames)) as advance:
             batches = run_all(work, parts, lambda span: advance(span.stop - span.start))
@@ -139,13 +139,17 @@ class Expanded:
     def batch(self, frames: Frames, forces: bool = False, uncertainty: bool = False) -> Prediction:
         """The same for a few frames, on this thread."""
         values = gradient = variance = outside = weights = None
+        first: tuple[Descriptor, Array] | None = None
         for descriptor, parts in self._by_descriptor:
             if forces and isinstance(descriptor, SmoothDescriptor):
                 features, pullback = descriptor.linearize(frames)
             elif isinstance(descriptor, PooledDescriptor):
                 features, weights = descriptor.pooled(frames)
+            elif first and isinstance(descriptor, Hinted) and descriptor.inner == first[0]:
+                features = descriptor.extended(frames, first[1])
             else:
                 features = descriptor.features(frames)
+            first = first or (descriptor, features)
             slopes = None
             for stage, weight in parts:
                 value, slope, nearest = stage.term(frames, features, forces)

@@ -13,9 +13,8 @@ from omfml_ase.evaluation import reference_labels
 from omfml_ase.fit.calibration import rescaled
 from omfml_ase.fit.coefficients import default_fit
 from omfml_ase.fit.cokriging import cokriging
-from omfml_ase.fit.levels import Fit
 from omfml_ase.fit.mfml import mfml
-from omfml_ase.fit.networks import NetworkFit, Networks
+from omfml_ase.fit.networks import Networks
 from omfml_ase.localization import fractions_of
 from omfml_ase.model import Model
 from omfml_ase.nn.options import POOLINGS, REPRESENTATIONS, NetworkOptions
@@ -111,7 +110,7 @@ def train(
         setup.search.earlier = like.info["kernels"]
     held = None if validation is None else setup.held_out(validation)
     if networks:
-        fit: Fit = networks.fit(setup.levels, data.levels, combine, held)[0]
+        fit = networks.fit(setup.levels, data.levels, combine, held)[0]
         fit.notes += ["A network neither learns nor gives forces. The kernel methods do."] * bool(data.forces)
     elif method in ("auto", "cokriging"):
         networks, notes = _rival(setup.data, network, seed) if method == "auto" and not given else (None, [])
@@ -123,8 +122,8 @@ def train(
         fit = mfml(setup.levels, setup.search, combine if method == "omfml" else None, held)
     model = setup.model(fit, method)
     given |= {} if coefficients is None else {"coefficients": np.asarray(coefficients).item()}
-    if isinstance(fit, NetworkFit):
-        model.info["network"] = fit.record
+    if fit.network:
+        model.info["network"] = fit.network
         given |= {name: value for name, value in options.recipe.items() if name in network}
         given |= {} if method == "nn" else {"method": "auto"}
     model.info |= {"options": given, "validation": 0 if held is None else len(held.frames)}

@@ -17,7 +17,7 @@ from qc_gen.base.chunks import Chunk
 from qc_gen.base.errors import InputError, import_extra
 from qc_gen.base.files import PathLike
 from qc_gen.base.frames import Array, Frames
-from qc_gen.base.keys import forces_name
+from qc_gen.base.keys import forces_key
 from qc_gen.base.read import UNLABELLED
 from qc_gen.base.trajectory import Selection, stream_trajectory
 
@@ -86,8 +86,7 @@ def predict_chunks(
 ) -> Iterator[tuple[Chunk, Prediction]]:
     """Yield chunks of molecules with their predictions. The file is read while earlier chunks are being served."""
     given = list(model.expand(given).given)
-    names = model.property, forces_name(model.property) or "forces"
-    labels = [f"{name}@{level}" for level in given for name in names]
+    labels = [key for level in given for key in (f"{model.property}@{level}", forces_key(model.property, level))]
     keys: Collection[str] | None = None if all_keys else (*UNLABELLED, *labels)
     options = {"given": given, "uncertainty": uncertainty, "forces": forces}
     pending: deque[tuple[Chunk, Any]] = deque()

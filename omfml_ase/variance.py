@@ -16,9 +16,8 @@ def prior_variance(covariance: Covariance, frames: Frames, features: Array) -> A
     if covariance.descriptor.local:
         parts = []
         for span in spans(len(frames), 16):
-            part = frames.take(np.arange(span.start, span.stop))
-            own = features[frames.offsets[span.start] : frames.offsets[span.stop]]
-            parts.append(np.diag(Gram(covariance, part, own)(part, own)))
+            part, atoms = frames.section(span)
+            parts.append(np.diag(Gram(covariance, part, features[atoms])(part, features[atoms])))
         return np.concatenate(parts)
     if covariance.images is None:
         return np.ones(len(frames))

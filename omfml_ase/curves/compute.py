@@ -86,17 +86,16 @@ def learning_curves(
     test = _reference(test, data, "test", only)
     validation = _reference(validation, data, "validation") if validation is not None and "omfml" in methods else None
     curves = Curves(data.levels, unit_of(data.property), [], [])
-    own = _options_by_kind(options, methods)
+    of_kernels, of_network = _options_by_kind(options, methods)
     if set(methods) & set(PAPER_METHODS):
-        setup = Setup(data, seed=seed, **own[False])
+        setup = Setup(data, seed=seed, **of_kernels)
         fit = default_fit(coefficients, validation is not None)
         scorer = Scorer(setup, setup.held_out(test), None if validation is None else setup.held_out(validation), fit)
         _add_shared(curves, scorer, drawn, methods, starts or data.levels[:-1], len(validation or ()))
     for method in methods:
         if method not in PAPER_METHODS:
-            _add_trained(
-                curves, data, test, drawn, starts or data.levels[:1], seed, {**own[method == "nn"], "method": method}
-            )
+            own = {**(of_network if method == "nn" else of_kernels), "method": method}
+            _add_trained(curves, data, test, drawn, starts or data.levels[:1], seed, own)
     if not curves.points:
         cause = "The cheaper levels lack the labels. Ask for smaller sizes, or for krr."
         raise InputError(
@@ -116,17 +115,16 @@ def _methods(methods: Iterable[str], coefficients: str | float | None) -> list[s
     return list(dict.fromkeys("cokriging" if name == "auto" else name for name in names))
 
 
-def _options_by_kind(options: Mapping[str, Any], methods: list[str]) -> dict[bool, dict[str, Any]]:
-    """Whether a method is a network -> its options. Where both kinds are compared, each gets those that it has."""
-    if "nn" not in methods and (stray := options.keys() & vars(NetworkOptions()).keys()):
+def _options_by_kind(options: dict[str, Any], methods: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The kernels' options and the network's. Where both kinds are compared, each gets those that it has."""
+    fields = vars(NetworkOptions()).keys()
+    if "nn" not in methods and (stray := options.keys() & fields):
         raise InputError(f"Only a network has {', '.join(sorted(stray))}. Leave that out, or add --method nn.")
     if methods == ["nn"] or "nn" not in methods:
-        return {True: dict(options), False: dict(options)}
-    of_networks = {*REPRESENTATIONS, *POOLINGS} - {*KERNEL_POOLINGS}
-    network = {
-        name for name, value in options.items() if hasattr(NetworkOptions, name) or str(value).lower() in of_networks
-    }
-    return {kind: {name: options[name] for name in options if (name in network) == kind} for kind in (True, False)}
+        return options, options
+    choices = {*REPRESENTATIONS, *POOLINGS} - {*KERNEL_POOLINGS}
+    network = {name: value for name, value in options.items() if name in fields or str(value).lower() in choices}
+    return {name: value for name, value in options.items() if name not in network}, network
 
 
 def _baselines(data: Dataset, baselines: Iterable[str]) -> list[str]:

@@ -107,7 +107,7 @@ class MeanEnvironment(Descriptor):
     def features(self, frames: Frames) -> Array:
         pooled = np.zeros((len(frames), max(self.channels) + 1, self._atoms.length))
         for span in spans(len(frames), 256):
-            part = frames.take(np.arange(span.start, span.stop))
+            part = frames.section(span)[0]
             features = self._atoms.features(part)
             channels = np.array(self.channels)[np.searchsorted(self.elements, part.numbers)]
             for channel in np.unique(channels):

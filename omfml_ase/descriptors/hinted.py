@@ -26,8 +26,12 @@ class Hinted(Descriptor):
         self.local = self.inner.local
 
     def features(self, frames: Frames) -> Array:
+        return self.extended(frames, self.inner.features(frames))
+
+    def extended(self, frames: Frames, inner: Array) -> Array:
+        """The features, from those of the `inner` descriptor."""
         hints = self.weight * frames.info[HINT]
-        return np.column_stack([self.inner.features(frames), hints[frames.owners] if self.local else hints])
+        return np.column_stack([inner, hints[frames.owners] if self.local else hints])
 
     def refusal(self, frames: Frames) -> str | None:
         return self.inner.refusal(frames)

@@ -11,7 +11,7 @@ from omfml_ase.fit.calibration import calibrated_variance, reach, rescaled
 from omfml_ase.fit.candidates import Candidate, hinted
 from omfml_ase.fit.levels import Fit, Levels
 from omfml_ase.fit.likelihood import Settings, span_of
-from omfml_ase.fit.networks import NetworkFit, Networks
+from omfml_ase.fit.networks import Networks
 from omfml_ase.fit.regression import Problem, solve_exactly, solve_large, usable
 from omfml_ase.fit.search import Search
 from omfml_ase.stages import Expanded, Stage
@@ -44,20 +44,15 @@ def cokriging(levels: Levels, search: Search, rival: Networks | None = None) -> 
     cheaper.sort(key=lambda level: np.isnan(levels.labels[level][:count]).sum())
     if _takes_hints(search):  # They come from the first level, which must not be a useless one.
         cheaper.sort(key=lambda level: not levels.follows(level))
-    order, fitted, record, notes = [*cheaper, levels.target], list[_Fitted](), None, list[str]()
-    taught, current = _taught(levels, order) if rival else [], search
-    for level in order:
-        fitted.append(_fit_level(levels, level, fitted, current))
-        first_is_new = len(fitted) == 1
-        if rival and taught[-1:] == [level]:
-            network, heads, notes = _against(rival, levels, fitted)
-            if heads:  # Later levels may use the network's features too.
-                fitted, record, first_is_new = heads, network.record, True
-                search = replace(search, candidates=[*search.candidates, Candidate(heads[0].settings.covariance)])
-        if first_is_new:
-            current = (
-                _with_hints(levels, fitted[0], search) if level != levels.target and _takes_hints(search) else search
-            )
+    order, record, notes = [*cheaper, levels.target], None, list[str]()
+    taught = _taught(levels, order) if rival else []
+    fitted = _fit_levels(levels, taught, [], search)
+    if rival and taught:
+        network, heads, notes = _against(rival, levels, fitted)
+        if heads:  # Later levels may use the network's features too.
+            fitted, record = heads, network.network
+            search = replace(search, candidates=[*search.candidates, Candidate(heads[0].settings.covariance)])
+    fitted = _fit_levels(levels, order[len(taught) :], fitted, search)
     stages = [own.stage for own in fitted]
     weights = {stage.level: weight for stage, weight in Expanded(stages).parts}
     error, factor = _total_error(
@@ -75,8 +70,19 @@ def cokriging(levels: Levels, search: Search, rival: Networks | None = None) -> 
     if unused := [level for level in cheaper if level not in weights]:
         notes.append(f"Not used, since they add nothing to the other levels: {', '.join(unused)}.")
     shares = {own.stage.level: {"weight": weights.get(own.stage.level, 0.0), "mae": own.mae} for own in fitted}
-    found = stages, [own.settings for own in fitted], error, coefficients, notes, shares
-    return NetworkFit(*found, record=record) if record else Fit(*found)
+    return Fit(stages, [own.settings for own in fitted], error, coefficients, notes, shares, record)
+
+
+def _fit_levels(levels: Levels, names: list[str], earlier: list[_Fitted], search: Search) -> list[_Fitted]:
+    """The `earlier` stages, and one more for each name. All but the very first may take its value as a hint."""
+    fitted = list(earlier)
+    if names and not fitted:
+        fitted, names = [_fit_level(levels, names[0], [], search)], names[1:]
+    if names and _takes_hints(search):
+        search = _with_hints(levels, fitted[0], search)
+    for level in names:
+        fitted.append(_fit_level(levels, level, fitted, search))
+    return fitted
 
 
 def _taught(levels: Levels, order: list[str]) -> list[str]:
@@ -88,7 +94,7 @@ def _taught(levels: Levels, order: list[str]) -> list[str]:
     return taught if np.isin(frames.numbers, frames.numbers[known]).all() else []
 
 
-def _against(rival: Networks, levels: Levels, kernels: list[_Fitted]) -> tuple[NetworkFit, list[_Fitted], list[str]]:
+def _against(rival: Networks, levels: Levels, kernels: list[_Fitted]) -> tuple[Fit, list[_Fitted], list[str]]:
     """A network of the same levels; its stages, if it predicts the last level better; and notes."""
     names = [own.stage.level for own in kernels]
     parts = Expanded([own.stage for own in kernels]).parts

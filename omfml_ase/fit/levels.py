@@ -1,6 +1,7 @@
 """The labels of all levels as vectors, with each level's reference energies taken out."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -94,6 +95,8 @@ class Fit:
         One record per coefficient, for the model's `info`.
     shares
         Level -> the `weight` of its stage in the target, and the stage's own held-out `mae`. Co-kriging only.
+    network
+        A record of the training, if the first stages are a network's.
     """
 
     stages: list[Stage]
@@ -102,6 +105,7 @@ class Fit:
     coefficients: list[dict[str, str | int | float]]
     notes: list[str] = field(default_factory=list)
     shares: dict[str, dict[str, float]] = field(default_factory=dict)
+    network: dict[str, Any] | None = None
 
 
 def jitter_notes(jitter: float, level: str) -> list[str]:

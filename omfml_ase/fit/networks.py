@@ -1,9 +1,8 @@
 """A network as a model's stages: its heads combined as in o-MFML, with error bars and a guard from its features."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,13 +25,6 @@ _MIN_SHARED = 8  # Held-out frames with labels at two levels, to tell how their 
 
 
 @dataclass
-class NetworkFit(Fit):
-    """A fit whose first stages are a network's, with a `record` of its training for the model's `info`."""
-
-    record: dict[str, Any] = field(kw_only=True)
-
-
-@dataclass
 class Networks:
     """Which network to train. `fractions` are as from `fractions_of`."""
 
@@ -50,7 +42,7 @@ class Networks:
 
     def fit(
         self, levels: Levels, names: list[str], combine: CoefficientFit | None = None, validation: HeldOut | None = None
-    ) -> tuple[NetworkFit, Array]:
+    ) -> tuple[Fit, Array]:
         """A stage for each of the levels `names`, and their residuals (levels, frames), NaN but where held out.
 
         `combine` makes the last level a sum over all heads, fitted to the `validation` set or to the frames held out.
@@ -74,13 +66,9 @@ class Networks:
         scored = np.flatnonzero(~np.isnan(residuals[-1]))
         known = validation or levels.held_out(scored, labels[-1, scored])
         if combine and len(names) > 1 and len(np.unique(known.blocks)) > 4 * len(names):
+            heads = network.features(known.frames) if validation else features[np.isin(held, scored)]
             design = free_columns(levels.observations.baseline.design(known.frames))
-            problem = (
-                network.features(known.frames)[:, : len(names)],
-                design,
-                known.residuals[:, 0],
-                np.eye(len(names))[-1],
-            )
+            problem = heads[:, : len(names)], design, known.residuals[:, 0], np.eye(len(names))[-1]
             readouts[-1, : len(names)], shifts[-1] = np.split(combine(*problem), [len(names)])
             residuals[-1, held] = (
                 labels[-1, held] - features @ readouts[-1] - levels.observations.design(held) @ shifts[-1]
@@ -103,8 +91,8 @@ class Networks:
             variance = calibrated_variance(settings, centres, blocks, levels.held_out(rows, residuals[index, rows]))
             own = replace(term, linear=readouts[index] - link * readouts[index - 1])
             stages.append(Stage(names[index], shifts[index], [*[0.0] * index, link][1:], own, variance, farthest))
-        found = stages[::-1], [settings] * len(names), error, coefficients, trained.notes
-        return NetworkFit(*found, record=trained.record), residuals
+        fit = Fit(stages[::-1], [settings] * len(names), error, coefficients, trained.notes, network=trained.record)
+        return fit, residuals
 
 
 def _links(residuals: Array) -> list[float]:

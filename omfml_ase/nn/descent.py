@@ -74,13 +74,17 @@ class Descent:
         )
         trained = [value.requires_grad_() for value in self._current.values()]
         self._adam = torch.optim.Adam(trained, options.learning_rate, fused=True)
-        self._rate, self._step, self._losses = options.learning_rate, 0, 0.0
+        self._step, self._losses = 0, 0.0
         self.history: list[tuple[float, float, float]] = []
 
     @property
     def finished(self) -> bool:
         """Whether the schedule is at its end."""
         return len(self.history) >= self._epochs or self._flat >= _PATIENCE
+
+    @property
+    def _rate(self) -> float:
+        return self._adam.param_groups[0]["lr"]
 
     @property
     def _flat(self) -> int:
@@ -147,7 +151,7 @@ class Descent:
         if not self._flat:
             self._best = {name: value.clone() for name, value in self._mean.items()}
         elif not self._flat % _PLATEAU:
-            self._rate = self._adam.param_groups[0]["lr"] = min(self._rate, max(_DECAY * self._rate, _LEAST_RATE))
+            self._adam.param_groups[0]["lr"] = min(self._rate, max(_DECAY * self._rate, _LEAST_RATE))
 
     def _groups(self) -> dict[str, Tensors]:
         return {"current": self._current, "mean": self._mean, "best": self._best}
@@ -168,10 +172,10 @@ class Descent:
             for key, group in self._groups().items():
                 for name, value in group.items():
                     value.copy_(torch.from_numpy(state[f"{key}/{name}"]))
-        step, self._losses, self._rate = state["place"].tolist()
+        step, self._losses, rate = state["place"].tolist()
         self._step, self.history = int(step), list(map(tuple, state["history"].tolist()))
         stored = self._adam.state_dict()
-        stored["param_groups"][0]["lr"] = self._rate
+        stored["param_groups"][0]["lr"] = rate
         for index, name in enumerate(self._current):
             if f"step/{name}" in state:
                 stored["state"][index] = {key: torch.tensor(state[f"{key}/{name}"]) for key in _ADAM}

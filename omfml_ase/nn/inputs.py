@@ -14,7 +14,7 @@ from qc_gen.base.errors import import_extra
 from qc_gen.base.frames import Array, Frames
 
 _RADIAL, _ANGULAR = 6, 3
-_SAMPLE_ATOMS = 2000  # Of each element, for its principal components.
+_SAMPLE_ATOMS = 4000  # Of each element, for its principal components.
 
 
 @dataclass
@@ -76,7 +76,7 @@ class Components(Descriptor):
         for element in elements:
             counts = np.bincount(frames.owners[frames.numbers == element], minlength=len(frames))
             holders = rng.permutation(np.flatnonzero(counts))
-            holders = holders[: 1 + np.searchsorted(np.cumsum(np.maximum(counts[holders], 4)), 2 * _SAMPLE_ATOMS)]
+            holders = holders[: 1 + np.searchsorted(np.cumsum(np.maximum(counts[holders], 4)), _SAMPLE_ATOMS)]
             parts = (frames.take(holders[span]) for span in spans(len(holders), 32))
             sample = np.vstack([descriptor.features(part)[part.numbers == element] for part in parts])
             means.append(sample.mean(axis=0))

@@ -84,9 +84,8 @@ def forward(parameters: Parameters, batch: Batch, pooling: str, scales: Any, bac
     else:
         scores = (outputs[1][batch.slots] if pooling in ("wa", "owa") else energies) - _FAR * (1 - present)
         scores = scores - xp.amax(scores, 1)[:, None]
-        weights = (
-            present * (scores > -1e-9) if pooling == "max" else xp.exp(scores)
-        )  # Equivalent atoms share a maximum.
+        # Equivalent atoms share a maximum.
+        weights = present * (scores > -1e-9) if pooling == "max" else xp.exp(scores)
         weights = weights / weights.sum(1)[:, None]
     return Output((weights * energies).sum(1), weights, hidden)
 

@@ -140,8 +140,8 @@ def _inputs(
         components = Components.fit(descriptor, frames, count, representation != "soap", rng)
 
         def fill(span: slice) -> None:
-            atoms = slice(frames.offsets[span.start], frames.offsets[span.stop])
-            inputs[atoms] = components.features(frames.take(np.arange(span.start, span.stop)))
+            part, atoms = frames.section(span)
+            inputs[atoms] = components.features(part)
 
         run_all(fill, spans(len(frames), 32), lambda span: advance(span.stop - span.start))
     return components, inputs

@@ -65,10 +65,10 @@ class Network(PooledDescriptor):
         parameters = self._served
 
         def work(span: slice) -> tuple[Array, Array]:
-            part = frames.take(np.arange(span.start, span.stop))
-            own = self.inputs.features(part) if self.inputs and inputs is None else None
-            if inputs is not None:
-                own = inputs[frames.offsets[span.start] : frames.offsets[span.stop]].astype(float)
+            part, atoms = frames.section(span)
+            own = None if inputs is None else inputs[atoms].astype(float)
+            if own is None and self.inputs:
+                own = self.inputs.features(part)
             batch = self.batches(part, own)[np.arange(len(part))]
             values, weights, hidden = forward(parameters, batch, self.pooling, self.scales, NUMPY)
             weights = weights[..., -1]

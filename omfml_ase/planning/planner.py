@@ -177,8 +177,10 @@ def require_times(data: Dataset) -> None:
 
 def forces_help(frames: Frames, property: str) -> bool:
     """Whether forces can be worth their cost: with several frames of each molecule, and only one for an excitation."""
+    if not forces_name(property):
+        return False
     formulas = {np.sort(frames.numbers[frames.span(index)]).tobytes() for index in range(len(frames))}
-    if not forces_name(property) or len(frames) < _FRAMES_FOR_FORCES * len(formulas):
+    if len(frames) < _FRAMES_FOR_FORCES * len(formulas):
         return False
     return property in EXTENSIVE or (len(formulas) == 1 and _has_pair_descriptor(frames))
 

@@ -169,6 +169,10 @@ class Frames:
             {key: values[atoms] for key, values in self.arrays.items()},
         )
 
+    def section(self, span: slice) -> tuple["Frames", slice]:
+        """A copy of some consecutive frames, and where their atoms are among these."""
+        return self.take(np.arange(span.start, span.stop)), slice(self.offsets[span.start], self.offsets[span.stop])
+
     def keep(self, atoms: Array) -> "Frames":
         """These frames with only the atoms where the (atoms,) mask is true."""
         offsets = np.concatenate([[0], np.cumsum(atoms)])[self.offsets]

@@ -35,6 +35,11 @@ def forces_name(property: str) -> str | None:
     return {"energy": "forces", "atomization": "forces", "excitation": "excitation_forces"}.get(property)
 
 
+def forces_key(property: str, level: str) -> str:
+    """The key of minus a property's gradient at a level. A property without a label of its own goes by ``forces``."""
+    return f"{forces_name(property) or 'forces'}@{level}"
+
+
 def unit_of(property: str) -> str:
     """The unit of a property's values."""
     return "e Å" if property == "dipole" else "eV"
